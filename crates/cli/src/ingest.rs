@@ -1,0 +1,72 @@
+//! `ogham ingest --file`.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ogham_types::{Error, Result};
+use serde_json::Value as Json;
+
+use crate::client::{Client, Connection, path_segment, read_json};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The task's spec. Paths in it are the server's
+    #[arg(long, short, value_name = "SPEC")]
+    file: PathBuf,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub fn run(options: Options) -> Result<()> {
+    let spec = crate::serve::read_text(&options.file)?;
+    let report = run_task(&options.connection.open()?, spec.trim_start_matches('\u{feff}').as_bytes())?;
+    for warning in report["warnings"].as_array().into_iter().flatten().filter_map(Json::as_str) {
+        eprintln!("warning: {warning}");
+    }
+    let ledger = &report["ledger"];
+    println!(
+        "{} rows read = {} stored + {} rolled up + {} filtered + {} outside the intervals + {} rejected",
+        ledger["read"],
+        ledger["stored"],
+        ledger["rolledUp"],
+        ledger["filtered"],
+        ledger["outsideIntervals"],
+        ledger["rejected"]
+    );
+    if ledger["storedWithBadCell"] != 0 {
+        println!("{} rows were kept with a bad cell as null", ledger["storedWithBadCell"]);
+    }
+    Ok(())
+}
+
+/// Submits a task, waits until its rows can be queried, and returns its report.
+pub fn run_task(client: &Client, spec: &[u8]) -> Result<Json> {
+    const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+    let submitted = read_json(client.post("/druid/indexer/v1/task", spec)?)?;
+    let id = submitted["task"].as_str().ok_or_else(|| crate::client::cut_short("it names no task"))?;
+    let path = format!("/druid/indexer/v1/task/{}", path_segment(id));
+    let report = || {
+        client.get(&format!("{path}/reports")).map(|mut reports| reports["ingestionStatsAndErrors"]["payload"].take())
+    };
+    let (mut pause, shows_progress) = (Duration::from_millis(2), std::io::stderr().is_terminal());
+    loop {
+        let status = client.get(&format!("{path}/status"))?["status"].take();
+        if shows_progress {
+            eprint!("\r\x1b[K");
+        }
+        match status["statusCode"].as_str() {
+            Some("SUCCESS") => return report(),
+            Some("RUNNING") if shows_progress => eprint!("{} rows read", report()?["ledger"]["read"]),
+            Some("RUNNING") => {}
+            _ => {
+                return Err(Error::invalid(format!(
+                    "task {id} failed: {}",
+                    status["errorMsg"].as_str().unwrap_or("no reason was given")
+                )));
+            }
+        }
+        std::thread::sleep(pause);
+        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+}

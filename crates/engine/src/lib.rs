@@ -1,0 +1,127 @@
+//! Runs plans. What lies directly over a datasource becomes one fused scan; DataFusion's operators sort and group
+//! what lies above, and spill when the memory pool refuses.
+//!
+//! Plans go straight to physical operators: DataFusion's optimizer and planner alone would cost more than a whole
+//! dashboard query may.
+
+mod grouping;
+mod lower;
+mod sorting;
+mod source;
+mod step;
+mod system;
+
+use std::sync::Arc;
+
+use datafusion_execution::TaskContext;
+use datafusion_execution::config::SessionConfig;
+use datafusion_execution::memory_pool::GreedyMemoryPool;
+use datafusion_execution::runtime_env::RuntimeEnvBuilder;
+use futures::StreamExt;
+use ogham_plan::{Batches, Datasource, Plan, QueryContext, Relation, Session};
+use ogham_scan::{SharedIdCache, Workers};
+use ogham_storage::{Store, Timelines};
+use ogham_types::{Cancel, Error, ErrorKind, Result};
+use tokio::runtime::Handle;
+
+use crate::lower::{Fusion, Lowering};
+use crate::source::Snapshot;
+use crate::step::{from_datafusion, to_batch};
+
+pub struct Engine {
+    store: Arc<Store>,
+    task: Arc<TaskContext>,
+    workers: Workers,
+    shared_ids: Arc<SharedIdCache>,
+    runtime: Handle,
+}
+
+/// One query's view: every datasource as it was when the query arrived.
+pub struct QuerySession {
+    engine: Arc<Engine>,
+    timelines: Timelines,
+    uses_pushdown: bool,
+    cancel: Cancel,
+}
+
+impl Engine {
+    /// Called within the runtime on which DataFusion may read and write its spill files.
+    pub fn new(store: Arc<Store>, memory_bytes: usize, cores: usize) -> Result<Arc<Self>> {
+        let environment = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(GreedyMemoryPool::new(memory_bytes)))
+            .with_temp_file_path(store.scratch_folder())
+            .with_max_temp_directory_size(u64::MAX);
+        let config = SessionConfig::new().with_sort_spill_reservation_bytes((memory_bytes / 16).min(10 << 20));
+        let task = TaskContext::default()
+            .with_session_config(config)
+            .with_runtime(environment.build_arc().map_err(from_datafusion)?);
+        Ok(Arc::new(Self {
+            task: Arc::new(task),
+            workers: Workers::new(cores)?,
+            shared_ids: Arc::new(SharedIdCache::new(store.cache_budget().clone())),
+            runtime: Handle::current(),
+            store,
+        }))
+    }
+
+    /// The memory that running queries hold.
+    pub fn reserved_bytes(&self) -> usize {
+        self.task.memory_pool().reserved()
+    }
+
+    /// The session blocks while it runs plans, so it belongs on a thread of its own.
+    pub fn session(self: &Arc<Self>, context: &QueryContext, cancel: Cancel) -> QuerySession {
+        QuerySession {
+            engine: self.clone(),
+            timelines: self.store.timelines(),
+            uses_pushdown: context.uses_pushdown,
+            cancel,
+        }
+    }
+}
+
+impl QuerySession {
+    fn start(&self, plan: &Plan, fusion: Fusion) -> Result<std::iter::Peekable<Batches>> {
+        let operator = Lowering { engine: &self.engine, cancel: &self.cancel, fusion }.lower(plan)?;
+        let (runtime, cancel) = (self.engine.runtime.clone(), self.cancel.clone());
+        let _within = self.engine.runtime.enter();
+        let mut stream = operator.execute(0, self.engine.task.clone()).map_err(from_datafusion)?;
+        let batches = std::iter::from_fn(move || {
+            let batch = runtime.block_on(stream.next())?;
+            Some(cancel.check().and(batch.map(to_batch).map_err(from_datafusion)))
+        });
+        Ok((Box::new(batches) as Batches).peekable())
+    }
+}
+
+impl Session for QuerySession {
+    fn datasource(&self, name: &str) -> Option<Arc<dyn Datasource>> {
+        let timeline = self.timelines.get(name).filter(|timeline| !timeline.segments.is_empty())?;
+        Some(Arc::new(Snapshot(timeline.clone())))
+    }
+
+    fn system_table(&self, schema: &str, name: &str) -> Result<Option<Relation>> {
+        system::table(self, schema, name)
+    }
+
+    fn table_names(&self, schema: &str) -> Vec<String> {
+        if schema != "druid" {
+            return system::table_names(schema);
+        }
+        self.timelines
+            .values()
+            .filter(|timeline| !timeline.segments.is_empty())
+            .map(|timeline| timeline.datasource.clone())
+            .collect()
+    }
+
+    fn run(&self, plan: &Plan) -> Result<Batches> {
+        let mut batches = self.start(plan, if self.uses_pushdown { Fusion::Full } else { Fusion::None })?;
+        // The fused scan keeps its groups in memory. If they do not fit, the grouping that spills takes over.
+        if self.uses_pushdown && matches!(batches.peek(), Some(Err(Error { kind: ErrorKind::OutOfMemory, .. }))) {
+            drop(batches);
+            batches = self.start(plan, Fusion::RowsOnly)?;
+        }
+        Ok(Box::new(batches))
+    }
+}

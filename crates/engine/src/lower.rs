@@ -1,0 +1,136 @@
+//! From a logical plan to operators.
+
+use std::sync::Arc;
+
+use datafusion_physical_plan::limit::GlobalLimitExec;
+use futures::StreamExt;
+use ogham_functions::{Expr, true_rows};
+use ogham_plan::{Plan, SortKey};
+use ogham_scan::{TimeOrder, Top};
+use ogham_types::{Batch, Cancel, Result, Value};
+
+use crate::step::{Operator, Step, arrow_types};
+use crate::{Engine, grouping, sorting};
+
+/// How much of a plan the scan takes on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fusion {
+    Full,
+    /// Filters and expressions, but no grouping.
+    RowsOnly,
+    /// It only reads columns.
+    None,
+}
+
+pub(crate) struct Lowering<'a> {
+    pub engine: &'a Arc<Engine>,
+    pub cancel: &'a Cancel,
+    pub fusion: Fusion,
+}
+
+/// What the steps above will keep: the first `count` rows, in the order of `key` if there is one.
+/// A step may leave out rows that cannot be among them.
+#[derive(Clone)]
+struct Wanted {
+    count: usize,
+    key: Option<SortKey>,
+    /// Whether later keys decide between rows that tie on this one.
+    has_more_keys: bool,
+}
+
+impl Lowering<'_> {
+    pub fn lower(&self, plan: &Plan) -> Result<Operator> {
+        self.lower_wanted(plan, None)
+    }
+
+    fn lower_wanted(&self, plan: &Plan, wanted: Option<Wanted>) -> Result<Operator> {
+        let types = || arrow_types(plan.types());
+        Ok(match plan {
+            Plan::Scan(scan) if self.fusion == Fusion::None => {
+                let (stored, test, outputs) = self.stored_columns(scan)?;
+                project(filter(stored, test), outputs)
+            }
+            Plan::Scan(scan) => {
+                let (order, limit) = wanted.and_then(|wanted| wanted.of_rows(&scan.outputs)).unzip();
+                self.fused_rows(scan, order.unwrap_or(TimeOrder::Any), limit)?
+            }
+            Plan::Values { types: columns, rows } => {
+                let column = |(index, &ty)| Value::to_array(rows.iter().map(|row: &Vec<Value>| &row[index]), ty);
+                let batch = Batch { columns: columns.iter().enumerate().map(column).collect(), rows: rows.len() };
+                Step::source("values", types(), move |_| Ok(std::iter::once(Ok(batch.clone()))))
+            }
+            Plan::Filter { input, test } => filter(self.lower(input)?, test.clone()),
+            Plan::Project { input, outputs } => {
+                project(self.lower_wanted(input, wanted.map(|wanted| wanted.below(outputs)))?, outputs.clone())
+            }
+            Plan::Aggregate { input, keys, aggregates } => match &**input {
+                Plan::Scan(scan) if self.fusion == Fusion::Full => self.fused_groups(
+                    scan,
+                    keys,
+                    aggregates,
+                    wanted.and_then(|wanted| wanted.of_groups(keys.len())),
+                    types(),
+                )?,
+                _ => grouping::aggregate(self.lower(input)?, keys, aggregates, types())?,
+            },
+            Plan::Sort { input, keys } => {
+                let count = wanted.filter(|wanted| wanted.key.is_none()).map(|wanted| wanted.count);
+                let below =
+                    count.map(|count| Wanted { count, key: keys.first().cloned(), has_more_keys: keys.len() > 1 });
+                sorting::sort(self.lower_wanted(input, below)?, keys, count, types())?
+            }
+            Plan::Limit { count: Some(0), .. } => Step::source("nothing", types(), |_| Ok(std::iter::empty())),
+            Plan::Limit { input, offset, count } => {
+                let wanted =
+                    count.map(|count| Wanted { count: count.saturating_add(*offset), key: None, has_more_keys: false });
+                Arc::new(GlobalLimitExec::new(self.lower_wanted(input, wanted)?, *offset, *count))
+            }
+            Plan::Union(inputs) => {
+                let inputs =
+                    inputs.iter().map(|input| self.lower_wanted(input, wanted.clone())).collect::<Result<_>>()?;
+                Step::operator("union", types(), inputs, |inputs, _| futures::stream::iter(inputs).flatten().boxed())
+            }
+        })
+    }
+}
+
+impl Wanted {
+    fn below(self, outputs: &[Expr]) -> Self {
+        let key =
+            self.key.map(|key| SortKey { expr: key.expr.substitute(&mut |index, _| outputs[index].clone()), ..key });
+        Self { key, ..self }
+    }
+
+    fn of_rows(self, outputs: &[Expr]) -> Option<(TimeOrder, usize)> {
+        let Self { count, key, has_more_keys } = self.below(outputs);
+        let Some(key) = key else { return Some((TimeOrder::Any, count)) };
+        let is_time = key.expr.as_column() == Some(0) && !has_more_keys;
+        is_time.then_some((if key.is_descending { TimeOrder::Latest } else { TimeOrder::Earliest }, count))
+    }
+
+    fn of_groups(self, key_count: usize) -> Option<Top> {
+        let key = self.key.filter(|key| key.has_nulls_first != key.is_descending)?;
+        Some(Top {
+            aggregate: key.expr.as_column()?.checked_sub(key_count)?,
+            is_descending: key.is_descending,
+            count: self.count,
+        })
+    }
+}
+
+fn filter(input: Operator, test: Expr) -> Operator {
+    let types = input.schema().fields().iter().map(|field| field.data_type().clone()).collect();
+    Step::map("filter", types, input, move |batch| {
+        let passing = true_rows(&test.evaluate(&batch.columns, batch.rows)?);
+        batch.filter(&passing)
+    })
+}
+
+fn project(input: Operator, outputs: Vec<Expr>) -> Operator {
+    Step::map("project", arrow_types(outputs.iter().map(Expr::ty)), input, move |Batch { columns, rows }| {
+        Ok(Batch {
+            columns: outputs.iter().map(|output| output.evaluate(&columns, rows)).collect::<Result<_>>()?,
+            rows,
+        })
+    })
+}

@@ -1,0 +1,259 @@
+//! Counts, sums and means.
+//!
+//! A sum of no rows is null. That is marked by a value that no sum holds, which spares each row a second write.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array, StructArray};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::datatypes::{Decimal128Type, Float64Type, Int64Type};
+use hashbrown::HashMap;
+use multiversion::multiversion;
+use ogham_types::{Error, Result, Type};
+
+use super::{Accumulator, Groups, present};
+use crate::arithmetic::magnitude_bits;
+use crate::cast_array;
+
+fn gather<T: Copy>(values: &[T], groups: &[u32]) -> Vec<T> {
+    groups.iter().map(|&group| values[group as usize]).collect()
+}
+
+fn nulls_where<T: Copy>(values: &[T], is_empty: impl Fn(T) -> bool) -> Option<NullBuffer> {
+    Some(NullBuffer::new(BooleanBuffer::collect_bool(values.len(), |index| !is_empty(values[index]))))
+        .filter(|nulls| nulls.null_count() > 0)
+}
+
+#[derive(Default)]
+pub struct Count {
+    counts: Vec<i64>,
+}
+
+impl Accumulator for Count {
+    fn resize(&mut self, groups: usize) {
+        self.counts.resize(groups, 0);
+    }
+
+    fn update(&mut self, groups: Groups, _: &[ArrayRef], keep: Option<&NullBuffer>) -> Result<()> {
+        let counts = self.counts.as_mut_slice();
+        match groups {
+            Groups::One { group, rows } => {
+                counts[group as usize] += (rows - keep.map_or(0, NullBuffer::null_count)) as i64
+            }
+            Groups::Each(_) => groups.for_each(keep, |_, group| counts[group] += 1),
+        }
+        Ok(())
+    }
+
+    fn state(&self, groups: &[u32]) -> Result<ArrayRef> {
+        self.finish(groups)
+    }
+
+    fn merge(&mut self, groups: &[u32], state: &ArrayRef) -> Result<()> {
+        let counts = state.as_primitive::<Int64Type>().values();
+        Groups::Each(groups).for_each(None, |row, group| self.counts[group] += counts[row]);
+        Ok(())
+    }
+
+    fn finish(&self, groups: &[u32]) -> Result<ArrayRef> {
+        Ok(Arc::new(Int64Array::from(gather(&self.counts, groups))))
+    }
+
+    fn size_bytes(&self) -> usize {
+        self.counts.capacity() * 8
+    }
+}
+
+/// Exact: only a total that does not fit is an overflow, whatever the order of the rows.
+#[derive(Default)]
+pub struct LongSum {
+    sums: Vec<i64>,
+    /// What did not fit in `sums`.
+    carried: HashMap<usize, i128>,
+}
+
+const NO_LONGS: i64 = i64::MIN;
+
+#[inline(always)]
+fn add_long(sums: &mut [i64], carried: &mut HashMap<usize, i128>, group: usize, value: i64) {
+    let sum = &mut sums[group];
+    let before = if *sum == NO_LONGS { 0 } else { *sum };
+    *sum = match before.checked_add(value) {
+        Some(after) if after != NO_LONGS => after,
+        _ => carry(carried, group, i128::from(before) + i128::from(value)),
+    };
+}
+
+#[cold]
+fn carry(carried: &mut HashMap<usize, i128>, group: usize, amount: i128) -> i64 {
+    *carried.entry(group).or_default() += amount;
+    0
+}
+
+/// `None` if the values are so large that the sum might overflow.
+#[multiversion(targets = "simd")]
+fn sum_small_longs(values: &[i64]) -> Option<i64> {
+    let fits = magnitude_bits(values) + (usize::BITS - values.len().leading_zeros()) < 63;
+    fits.then(|| values.iter().fold(0, |sum: i64, &value| sum.wrapping_add(value)))
+}
+
+impl LongSum {
+    fn total(&self, group: u32) -> i128 {
+        let carried = if self.carried.is_empty() { None } else { self.carried.get(&(group as usize)) };
+        i128::from(self.sums[group as usize]) + carried.unwrap_or(&0)
+    }
+}
+
+impl Accumulator for LongSum {
+    fn resize(&mut self, groups: usize) {
+        self.sums.resize(groups, NO_LONGS);
+    }
+
+    fn update(&mut self, groups: Groups, args: &[ArrayRef], keep: Option<&NullBuffer>) -> Result<()> {
+        let (values, keep) = (&args[0].as_primitive::<Int64Type>().values()[..], present(&args[0], keep));
+        let (sums, carried) = (self.sums.as_mut_slice(), &mut self.carried);
+        if let (Groups::One { group, rows: 1.. }, None) = (groups, &keep)
+            && let Some(sum) = sum_small_longs(values)
+        {
+            add_long(sums, carried, group as usize, sum);
+        } else {
+            groups.for_each(keep.as_ref(), |row, group| add_long(sums, carried, group, values[row]));
+        }
+        Ok(())
+    }
+
+    fn state(&self, groups: &[u32]) -> Result<ArrayRef> {
+        let nulls = nulls_where(groups, |group| self.sums[group as usize] == NO_LONGS);
+        Ok(Arc::new(Decimal128Array::new(groups.iter().map(|&group| self.total(group)).collect(), nulls)))
+    }
+
+    fn merge(&mut self, groups: &[u32], state: &ArrayRef) -> Result<()> {
+        let totals = state.as_primitive::<Decimal128Type>().values();
+        Groups::Each(groups).for_each(state.nulls(), |row, group| {
+            let value = i64::try_from(totals[row]).unwrap_or_else(|_| carry(&mut self.carried, group, totals[row]));
+            add_long(&mut self.sums, &mut self.carried, group, value);
+        });
+        Ok(())
+    }
+
+    fn finish(&self, groups: &[u32]) -> Result<ArrayRef> {
+        let mut sums = gather(&self.sums, groups);
+        let nulls = nulls_where(&sums, |sum| sum == NO_LONGS);
+        if !self.carried.is_empty() {
+            for (sum, &group) in sums.iter_mut().zip(groups) {
+                *sum = i64::try_from(self.total(group))
+                    .map_err(|_| Error::overflow(&format!("the sum {}", self.total(group))))?;
+            }
+        }
+        Ok(Arc::new(Int64Array::new(sums.into(), nulls)))
+    }
+
+    fn size_bytes(&self) -> usize {
+        self.sums.capacity() * 8 + self.carried.allocation_size()
+    }
+}
+
+pub struct DoubleSum {
+    ty: Type,
+    sums: Vec<f64>,
+}
+
+/// Adding anything but itself changes it, and values have 0 added first so that none is negative zero.
+const NO_DOUBLES: f64 = -0.0;
+
+#[multiversion(targets = "simd")]
+fn sum_doubles(values: &[f64]) -> f64 {
+    let (chunks, rest) = values.as_chunks::<32>();
+    let mut lanes = [0.0; 32];
+    for chunk in chunks {
+        lanes = std::array::from_fn(|lane| lanes[lane] + chunk[lane]);
+    }
+    lanes.iter().chain(rest).fold(0.0, |sum, value| sum + value)
+}
+
+impl DoubleSum {
+    pub fn new(ty: Type) -> Self {
+        Self { ty, sums: Vec::new() }
+    }
+}
+
+impl Accumulator for DoubleSum {
+    fn resize(&mut self, groups: usize) {
+        self.sums.resize(groups, NO_DOUBLES);
+    }
+
+    fn update(&mut self, groups: Groups, args: &[ArrayRef], keep: Option<&NullBuffer>) -> Result<()> {
+        let (values, sums) = (&args[0].as_primitive::<Float64Type>().values()[..], self.sums.as_mut_slice());
+        match (groups, present(&args[0], keep)) {
+            (Groups::One { group, rows: 1.. }, None) => sums[group as usize] += sum_doubles(values),
+            (_, keep) => groups.for_each(keep.as_ref(), |row, group| sums[group] += values[row] + 0.0),
+        }
+        Ok(())
+    }
+
+    fn state(&self, groups: &[u32]) -> Result<ArrayRef> {
+        let sums = gather(&self.sums, groups);
+        let nulls = nulls_where(&sums, |sum| sum.to_bits() == NO_DOUBLES.to_bits());
+        Ok(Arc::new(Float64Array::new(sums.into(), nulls)))
+    }
+
+    fn merge(&mut self, groups: &[u32], state: &ArrayRef) -> Result<()> {
+        self.update(Groups::Each(groups), std::slice::from_ref(state), None)
+    }
+
+    fn finish(&self, groups: &[u32]) -> Result<ArrayRef> {
+        cast_array(&self.state(groups)?, Type::Double, self.ty)
+    }
+
+    fn size_bytes(&self) -> usize {
+        self.sums.capacity() * 8
+    }
+}
+
+pub struct Mean {
+    sum: DoubleSum,
+    count: Count,
+}
+
+impl Default for Mean {
+    fn default() -> Self {
+        Self { sum: DoubleSum::new(Type::Double), count: Count::default() }
+    }
+}
+
+impl Accumulator for Mean {
+    fn resize(&mut self, groups: usize) {
+        self.sum.resize(groups);
+        self.count.resize(groups);
+    }
+
+    fn update(&mut self, groups: Groups, args: &[ArrayRef], keep: Option<&NullBuffer>) -> Result<()> {
+        self.sum.update(groups, args, keep)?;
+        self.count.update(groups, &[], present(&args[0], keep).as_ref())
+    }
+
+    fn state(&self, groups: &[u32]) -> Result<ArrayRef> {
+        Ok(pair(self.sum.state(groups)?, self.count.state(groups)?))
+    }
+
+    fn merge(&mut self, groups: &[u32], state: &ArrayRef) -> Result<()> {
+        self.sum.merge(groups, state.as_struct().column(0))?;
+        self.count.merge(groups, state.as_struct().column(1))
+    }
+
+    fn finish(&self, groups: &[u32]) -> Result<ArrayRef> {
+        let counts = cast_array(&self.count.finish(groups)?, Type::Long, Type::Double)?;
+        Ok(arrow::compute::kernels::numeric::div(&self.sum.finish(groups)?, &counts)?)
+    }
+
+    fn size_bytes(&self) -> usize {
+        self.sum.size_bytes() + self.count.size_bytes()
+    }
+}
+
+/// A state of two columns.
+pub(super) fn pair(first: ArrayRef, second: ArrayRef) -> ArrayRef {
+    let field =
+        |name, array: ArrayRef| (Arc::new(arrow::datatypes::Field::new(name, array.data_type().clone(), true)), array);
+    Arc::new(StructArray::from(vec![field("first", first), field("second", second)]))
+}

@@ -1,0 +1,20 @@
+//! Typed expressions, and each scalar function and aggregator, written once over Arrow arrays.
+//!
+//! The fused scan, DataFusion's operators and roll-up all evaluate through this crate, so they cannot disagree.
+
+pub mod aggregate;
+mod arithmetic;
+mod build;
+mod cast;
+mod compare;
+mod evaluate;
+mod expr;
+pub mod library;
+mod multi_value;
+
+pub use arithmetic::Arithmetic;
+pub use cast::cast_array;
+pub use compare::{Comparison, ValueSet, comparable};
+pub use evaluate::true_rows;
+pub use expr::{Expr, Function, Kernel, position_or_push};
+pub use multi_value::{combine, flatten};

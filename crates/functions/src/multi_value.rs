@@ -1,0 +1,98 @@
+//! Multi-value strings in expressions.
+//!
+//! Expressions are built as if every string had one value. [`Expr::over_values`] then wraps them, as Druid does:
+//! each test in a filter holds if it does for any value, and any other expression is mapped over the values.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, UInt32Array};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute;
+use ogham_types::{Error, Result, Type};
+
+use crate::expr::position_or_push;
+use crate::{Expr, Function};
+
+impl Expr {
+    /// Makes an expression that uses multi-value strings ready to evaluate.
+    pub fn over_values(self) -> Result<Self> {
+        if self.multi_value_operand().is_none() {
+            return Ok(self);
+        }
+        self.rewrite(&mut |expr| match (expr, expr.multi_value_operand()) {
+            (Self::Call { function: Function::And | Function::Or | Function::Not, .. }, _) => Ok(None),
+            (_, Some(list)) => expr.for_each_value_of(list).map(Some),
+            (_, None) => Ok(Some(expr.clone())),
+        })
+    }
+
+    /// A string as a multi-value one, to stand in a column with others.
+    pub fn into_multi_value(self) -> Self {
+        if self.ty() == Type::MultiString {
+            self
+        } else {
+            Self::Call { function: Function::Cast, args: vec![self], ty: Type::MultiString }
+        }
+    }
+
+    /// The first multi-value string that is used as a single one.
+    fn multi_value_operand(&self) -> Option<&Self> {
+        match self {
+            Self::Call { function: Function::Each(_), .. } => None,
+            _ => self
+                .args()
+                .iter()
+                .find_map(|arg| if arg.ty() == Type::MultiString { Some(arg) } else { arg.multi_value_operand() }),
+        }
+    }
+
+    fn for_each_value_of(&self, list: &Self) -> Result<Self> {
+        let mut args = vec![list.clone()];
+        let body = self.rewrite(&mut |expr| match expr {
+            _ if expr == list => Ok(Some(Self::column(0, Type::String))),
+            _ if expr.ty() == Type::MultiString && expr != self => {
+                Err(Error::unsupported("an expression of two multi-value strings"))
+            }
+            Self::Column { .. } | Self::Call { function: Function::Each(_), .. } => {
+                Ok(Some(Self::column(position_or_push(&mut args, expr.clone()), expr.ty())))
+            }
+            _ => Ok(None),
+        })?;
+        let ty = match self.ty() {
+            Type::Boolean => Type::Boolean,
+            Type::String | Type::MultiString => Type::MultiString,
+            other => return Err(Error::unsupported(format_args!("a {other} expression of a multi-value string"))),
+        };
+        Ok(Self::Call { function: Function::Each(Box::new(body)), args, ty })
+    }
+}
+
+/// The values of multi-value rows, and for each the row that it is from.
+pub fn flatten(lists: &ListArray) -> (ArrayRef, UInt32Array) {
+    let offsets = lists.value_offsets();
+    let values = lists.values().slice(offsets[0] as usize, (offsets[lists.len()] - offsets[0]) as usize);
+    let owners = (0..).zip(lists.offsets().lengths()).flat_map(|(row, length)| std::iter::repeat_n(row, length));
+    (values, UInt32Array::from_iter_values(owners))
+}
+
+pub(crate) fn each(body: &Expr, args: &[ArrayRef]) -> Result<ArrayRef> {
+    // Once grouped by, a multi-value string has one value.
+    let Some(lists) = args[0].as_list_opt::<i32>() else { return body.evaluate(args, args[0].len()) };
+    let (values, owners) = flatten(lists);
+    let mut columns = compute::take_arrays(&args[1..], &owners, None)?;
+    columns.insert(0, values);
+    Ok(combine(body.evaluate(&columns, owners.len())?, OffsetBuffer::from_lengths(lists.offsets().lengths())))
+}
+
+/// Turns a result for each value into one for each row.
+pub fn combine(results: ArrayRef, offsets: OffsetBuffer<i32>) -> ArrayRef {
+    let Some(tests) = results.as_boolean_opt() else {
+        return Arc::new(ListArray::new(Type::String.list_item(), offsets, results, None));
+    };
+    let any = |row: &[i32]| {
+        let mut values = row[0] as usize..row[1] as usize;
+        let is_true = values.clone().any(|value| tests.is_valid(value) && tests.value(value));
+        (is_true || values.all(|value| tests.is_valid(value))).then_some(is_true)
+    };
+    Arc::new(offsets.windows(2).map(any).collect::<BooleanArray>())
+}

@@ -1,0 +1,314 @@
+//! A batch load: parse on every core, spill when memory is used up, then build each time chunk's segments.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::BufWriter;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use ogham_catalog::SegmentDescription;
+use ogham_input::{Fields, Input, Problem, Records, Splits};
+use ogham_segment::{Segment, map_file};
+use ogham_storage::{NewFile, Store};
+use ogham_types::time::Interval;
+use ogham_types::{Budget, Cancel, Column, Error, Result, Type, did_you_mean, quoted};
+use parking_lot::Mutex;
+
+use crate::build::{Builder, Purpose, Shape};
+use crate::convert::convert;
+use crate::ledger::Ledger;
+use crate::partition::{Partition, Partitioner};
+use crate::piece::{Piece, cut, row_count};
+use crate::spec::TaskSpec;
+
+const MAX_SEGMENTS: usize = 100_000;
+const SAVED_PROBLEMS: usize = 100;
+/// The bytes for each row that sorting takes, besides the columns.
+const SORT_BYTES_PER_ROW: usize = 40;
+
+/// Where a batch of records lies in the input: its split, and its place in that.
+type Position = (usize, usize);
+type Chunks = BTreeMap<Interval, Vec<(Position, Piece)>>;
+
+/// What others may watch while a load runs.
+#[derive(Default)]
+pub(crate) struct Progress {
+    pub ledger: Ledger,
+    /// The first few.
+    pub problems: Vec<(Position, Problem)>,
+    pub warnings: Vec<String>,
+}
+
+pub(crate) struct Load<'a> {
+    pub spec: &'a TaskSpec,
+    pub store: &'a Store,
+    pub progress: &'a Mutex<Progress>,
+    pub cancel: &'a Cancel,
+    pub memory_bytes: usize,
+    pub threads: usize,
+}
+
+/// The rows that have been read.
+#[derive(Default)]
+struct Gathered {
+    in_memory: Chunks,
+    in_memory_bytes: usize,
+    spilled: Chunks,
+    /// The types that values have shown, with where each column was first seen.
+    found: HashMap<String, ((Position, usize), Type)>,
+    /// For each field that the spec names, whether any record had it.
+    is_present: Vec<bool>,
+    other_names: Vec<String>,
+    /// The bytes of the widest column, added up over the batches.
+    widest_column_bytes: usize,
+}
+
+pub(crate) fn check_segment_count(count: usize) -> Result<()> {
+    if count > MAX_SEGMENTS {
+        return Err(Error::limit(format!(
+            "the task would make over {MAX_SEGMENTS} segments; use a coarser segmentGranularity or larger partitions"
+        )));
+    }
+    Ok(())
+}
+
+impl Load<'_> {
+    /// Writes the segments and makes them durable. They are deleted again unless the caller keeps them.
+    pub fn run(&self, inputs: Vec<Input>) -> Result<Vec<(SegmentDescription, NewFile)>> {
+        let mut gathered = self.read(inputs)?;
+        let (shape, max_rows) = (self.shape(&gathered), self.max_rows(&gathered));
+        for (chunk, pieces) in std::mem::take(&mut gathered.in_memory) {
+            gathered.spilled.entry(chunk).or_default().extend(pieces);
+        }
+        let (scratch, mut partitions) = (self.store.scratch_folder(), Vec::new());
+        let partitioner = Partitioner { shape: &shape, max_rows, scratch: &scratch };
+        for (chunk, pieces) in gathered.spilled {
+            let pieces = self.roll_up_to_count(in_input_order(pieces), &shape, max_rows)?;
+            let divided = partitioner.divide(pieces, &self.spec.partitioning)?;
+            partitions.extend(divided.into_iter().enumerate().map(|(number, partition)| (chunk, number, partition)));
+            check_segment_count(partitions.len())?;
+        }
+
+        let largest = partitions.iter().map(|(_, _, partition)| row_count(&partition.pieces)).max().unwrap_or(1);
+        let at_once = (max_rows / largest).clamp(1, self.threads);
+        let (version_ms, partitions) = (self.store.new_version_ms(), Mutex::new(partitions.into_iter()));
+        let builder = Builder { shape: &shape, cancel: self.cancel, spare_bytes: self.memory_bytes / 8 / at_once };
+        let written = Mutex::new(Vec::new());
+        on_threads(at_once, || {
+            let Some((chunk, number, partition)) = partitions.lock().next() else { return Ok(false) };
+            let segment = self.publish(&builder, partition, chunk, number, version_ms)?;
+            written.lock().push(segment);
+            Ok(true)
+        })?;
+        let mut written = written.into_inner();
+        written.sort_by_key(|(segment, _)| (segment.interval, segment.partition));
+        let ledger = &mut self.progress.lock().ledger;
+        ledger.stored = written.iter().map(|(segment, _)| segment.rows).sum();
+        ledger.rolled_up = ledger.accepted() - ledger.stored;
+        Ok(written)
+    }
+
+    fn read(&self, inputs: Vec<Input>) -> Result<Gathered> {
+        let fields = self.spec.schema.fields();
+        let splits =
+            Mutex::new(Splits::new(inputs, self.spec.format.clone(), fields.clone(), self.store.scratch_folder()));
+        let gathered = Mutex::new(Gathered { is_present: vec![false; fields.named.len()], ..Gathered::default() });
+        let (next_split, spilling) = (AtomicUsize::new(0), Mutex::new(()));
+        let outcome = on_threads(self.threads, || {
+            let mut splits = splits.lock();
+            let Some(split) = splits.next_split()? else { return Ok(false) };
+            let mut position = (next_split.fetch_add(1, Relaxed), 0);
+            drop(splits);
+            self.progress.lock().ledger.bytes_read += split.size_bytes();
+            split.parse(&fields, &mut |records| {
+                position.1 += 1;
+                self.gather(records, position, &fields, &gathered)?;
+                self.spill_if_full(&gathered, &spilling)
+            })?;
+            Ok(true)
+        });
+        let (gathered, mut progress) = (gathered.into_inner(), self.progress.lock());
+        progress.warnings.extend(splits.into_inner().warnings.into_iter().take(SAVED_PROBLEMS));
+        // Threads meet bad rows in any order, so the one to name is chosen once they have all stopped.
+        self.check_bad_rows(&progress).and(outcome)?;
+        for (name, _) in fields.named.iter().zip(&gathered.is_present).filter(|(_, is_present)| !**is_present) {
+            let hint = did_you_mean(name, gathered.other_names.iter().chain(gathered.found.keys()).map(String::as_str));
+            progress.warnings.push(format!("no row has the field {}{hint}", quoted(name)));
+        }
+        Ok(gathered)
+    }
+
+    fn gather(&self, records: Records, position: Position, fields: &Fields, gathered: &Mutex<Gathered>) -> Result<()> {
+        self.cancel.check()?;
+        let (is_present, other_names) = (records.is_present.clone(), records.other_names.clone());
+        let converted = convert(records, &self.spec.schema, fields.named.len())?;
+        {
+            let mut progress = self.progress.lock();
+            progress.ledger.add(&converted.ledger);
+            progress
+                .problems
+                .extend(converted.problems.into_iter().take(SAVED_PROBLEMS).map(|problem| (position, problem)));
+            progress.problems.sort_by_key(|(position, _)| *position);
+            progress.problems.truncate(SAVED_PROBLEMS);
+            self.check_bad_rows(&progress)?;
+        }
+        let mut gathered = gathered.lock();
+        gathered.is_present.iter_mut().zip(is_present).for_each(|(ever, now)| *ever |= now);
+        gathered.other_names = other_names;
+        for (index, (name, ty)) in converted.found.into_iter().enumerate() {
+            let (first_seen, known) = gathered.found.entry(name).or_insert(((position, index), ty));
+            (*first_seen, *known) =
+                ((*first_seen).min((position, index)), known.unify(ty).expect("values are numbers or strings"));
+        }
+        ogham_input::check_column_count(gathered.found.len())?;
+        let column_bytes = converted.pieces.first().map(|(_, piece)| piece.table().column_bytes()).unwrap_or_default();
+        gathered.in_memory_bytes +=
+            column_bytes.iter().sum::<usize>() + 4 * converted.ledger.accepted() + 64 * converted.pieces.len();
+        gathered.widest_column_bytes += column_bytes.into_iter().max().unwrap_or(0);
+        for (chunk, piece) in converted.pieces {
+            gathered.in_memory.entry(chunk).or_default().push((position, piece));
+        }
+        check_segment_count(gathered.in_memory.len().max(gathered.spilled.len()))
+    }
+
+    fn check_bad_rows(&self, Progress { ledger, problems, .. }: &Progress) -> Result<()> {
+        let Some((_, first)) =
+            problems.first().filter(|_| ledger.rejected + ledger.stored_with_bad_cell > self.spec.max_bad_rows)
+        else {
+            return Ok(());
+        };
+        Err(Error::invalid(match self.spec.max_bad_rows {
+            0 => format!("{first}. To skip bad rows, set maxParseExceptions in the tuningConfig"),
+            allowed => {
+                format!("over {allowed} rows are bad, which maxParseExceptions does not allow. The first is in {first}")
+            }
+        }))
+    }
+
+    fn shape(&self, gathered: &Gathered) -> Shape {
+        let mut found: Vec<_> = gathered.found.iter().collect();
+        found.sort_by_key(|(_, (first_seen, _))| *first_seen);
+        Shape::new(
+            &self.spec.schema,
+            &found.into_iter().map(|(name, (_, ty))| Column::new(name, *ty)).collect::<Vec<_>>(),
+        )
+    }
+
+    /// How many rows can be built at once, in the share of memory that the rows themselves leave.
+    fn max_rows(&self, gathered: &Gathered) -> usize {
+        const MAX_COLUMN_BYTES: usize = 1 << 30;
+        let column_bytes = gathered.widest_column_bytes.div_ceil(self.progress.lock().ledger.accepted().max(1)).max(8);
+        (self.memory_bytes / 2 / (SORT_BYTES_PER_ROW + 2 * column_bytes * self.threads))
+            .min(MAX_COLUMN_BYTES / column_bytes)
+            .max(1000)
+    }
+
+    /// One thread spills at a time, and another that fills memory meanwhile waits for it.
+    fn spill_if_full(&self, gathered: &Mutex<Gathered>, spilling: &Mutex<()>) -> Result<()> {
+        let is_full = || gathered.lock().in_memory_bytes > self.memory_bytes / 4;
+        if !is_full() {
+            return Ok(());
+        }
+        let _alone = spilling.lock();
+        if !is_full() {
+            return Ok(());
+        }
+        let (chunks, shape, max_rows) = {
+            let mut gathered = gathered.lock();
+            gathered.in_memory_bytes = 0;
+            (std::mem::take(&mut gathered.in_memory), self.shape(&gathered), self.max_rows(&gathered))
+        };
+        let (mut places, mut runs) = (Vec::new(), Vec::new());
+        for (chunk, pieces) in chunks {
+            let position = pieces.iter().map(|(position, _)| *position).min().unwrap_or_default();
+            for run in cut(&in_input_order(pieces), max_rows) {
+                places.push((chunk, position));
+                runs.push(run);
+            }
+        }
+        let spilled = self.write_scratch(runs, &shape)?;
+        let mut gathered = gathered.lock();
+        places
+            .into_iter()
+            .zip(spilled)
+            .for_each(|((chunk, position), piece)| gathered.spilled.entry(chunk).or_default().push((position, piece)));
+        Ok(())
+    }
+
+    /// Builds a segment of each run, all in one scratch file, which goes when its pieces do.
+    fn write_scratch(&self, runs: Vec<Vec<Piece>>, shape: &Shape) -> Result<Vec<Piece>> {
+        let failed = |error: std::io::Error| Error::storage("write a scratch file", error);
+        let mut out = BufWriter::new(tempfile::tempfile_in(self.store.scratch_folder()).map_err(failed)?);
+        let builder = Builder { shape, cancel: self.cancel, spare_bytes: self.memory_bytes / 8 };
+        let sizes = runs
+            .into_iter()
+            .map(|run| Ok(builder.write(&run, Purpose::Scratch, &mut out)?.1))
+            .collect::<Result<Vec<_>>>()?;
+        let mut bytes =
+            out.into_inner().map_err(std::io::Error::from).and_then(|file| map_file(&file)).map_err(failed)?;
+        let piece = |size| {
+            let segment = Arc::new(Segment::open("scratch", bytes.split_to(size), Budget::default())?);
+            Ok(Piece::stored(segment.clone(), 0..segment.rows()))
+        };
+        sizes.into_iter().map(piece).collect()
+    }
+
+    /// Partitions are sized by their rows after roll-up, so rows that might need several are rolled up first.
+    fn roll_up_to_count(&self, mut pieces: Vec<Piece>, shape: &Shape, max_rows: usize) -> Result<Vec<Piece>> {
+        while shape.rollup.is_some() && row_count(&pieces) > self.spec.partitioning.target_rows().min(max_rows) {
+            let before = row_count(&pieces);
+            pieces = self.write_scratch(cut(&pieces, max_rows), shape)?;
+            if pieces.len() == 1 || row_count(&pieces) > before / 2 {
+                break;
+            }
+        }
+        Ok(pieces)
+    }
+
+    fn publish(
+        &self,
+        builder: &Builder,
+        partition: Partition,
+        chunk: Interval,
+        number: usize,
+        version_ms: i64,
+    ) -> Result<(SegmentDescription, NewFile)> {
+        let mut file = self.store.deep_storage().create()?;
+        let (footer, size_bytes) = builder.write(&partition.pieces, Purpose::Publish, file.writer())?;
+        file.sync()?;
+        let mut shard_spec = partition.shard_spec;
+        shard_spec["partitionNum"] = number.into();
+        let description = SegmentDescription {
+            location: file.location().to_owned(),
+            interval: chunk,
+            version_ms,
+            partition: number,
+            shard_spec,
+            size_bytes,
+            rows: footer.rows,
+            time: footer.time,
+            columns: footer.schema().into(),
+            metric_count: builder.shape.metrics.len(),
+        };
+        Ok((description, file))
+    }
+}
+
+fn in_input_order(mut pieces: Vec<(Position, Piece)>) -> Vec<Piece> {
+    pieces.sort_by_key(|(position, _)| *position);
+    pieces.into_iter().map(|(_, piece)| piece).collect()
+}
+
+/// Repeats `step` on each of several threads until it returns false, or fails on any of them.
+fn on_threads(threads: usize, step: impl Fn() -> Result<bool> + Sync) -> Result<()> {
+    let has_failed = AtomicBool::new(false);
+    let repeat = || {
+        while !has_failed.load(Relaxed) && step().inspect_err(|_| has_failed.store(true, Relaxed))? {}
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let others: Vec<_> = (1..threads).map(|_| scope.spawn(repeat)).collect();
+        let joined =
+            others.into_iter().map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        std::iter::once(repeat()).chain(joined).fold(Ok(()), Result::and)
+    })
+}

@@ -1,0 +1,212 @@
+//! The `dataSchema` of a spec: what a datasource's rows are made of.
+
+use std::collections::HashSet;
+
+use ogham_functions::aggregate::Aggregator;
+use ogham_input::Fields;
+use ogham_types::json::Node;
+use ogham_types::time::{Granularity, Interval, Zone};
+use ogham_types::{Error, Result, TIME_COLUMN, Type, quoted};
+use serde_json::{Value as Json, json};
+
+use crate::timestamp::TimestampSpec;
+
+const MAX_NAME_BYTES: usize = 255;
+
+#[derive(Clone, Debug)]
+pub(crate) struct DataSchema {
+    pub datasource: String,
+    pub timestamp: TimestampSpec,
+    pub dimensions: Vec<Dimension>,
+    pub discovery: Discovery,
+    /// Fields that are never discovered.
+    pub excluded: HashSet<String>,
+    pub metrics: Vec<Metric>,
+    pub segment_granularity: Granularity,
+    pub query_granularity: Granularity,
+    /// What segments record of their roll-up; `None` without one.
+    pub rollup: Option<Json>,
+    /// Widened to whole time chunks and condensed; `None` for any time.
+    pub intervals: Option<Vec<Interval>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Discovery {
+    Off,
+    Strings,
+    Typed,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Dimension {
+    pub name: String,
+    /// `None` if the values decide.
+    pub ty: Option<Type>,
+    pub lists: ListHandling,
+    pub may_index: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ListHandling {
+    AsGiven,
+    Sorted,
+    SortedSet,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Metric {
+    pub name: String,
+    /// `None` for a count.
+    pub field: Option<String>,
+    pub ty: Type,
+    /// What combines two of its values.
+    pub combiner: Aggregator,
+}
+
+impl DataSchema {
+    pub fn from_json(node: &Node, warnings: &mut Vec<String>) -> Result<Self> {
+        let keys =
+            "dataSource timestampSpec dimensionsSpec metricsSpec granularitySpec transformSpec projections parser";
+        node.warn_of_unknown_keys(keys, warnings);
+        node.refuse(&["transformSpec", "projections"])?;
+        // Older specs keep these two inside the parser.
+        let parse_spec = node.section("parser")?.section("parseSpec")?;
+        let holder = |key| if parse_spec.get(key).is_some() { parse_spec.section(key) } else { node.section(key) };
+        let (timestamp, spec) =
+            (TimestampSpec::from_json(&holder("timestampSpec")?, warnings)?, holder("dimensionsSpec")?);
+
+        let keys = "dimensions dimensionExclusions spatialDimensions includeAllDimensions useSchemaDiscovery forceSegmentSortByTime";
+        spec.warn_of_unknown_keys(keys, warnings);
+        spec.refuse(&["spatialDimensions"])?;
+        if spec.optional("forceSegmentSortByTime", Node::bool)? == Some(false) {
+            return Err(spec.locate(Error::unsupported("[forceSegmentSortByTime] set to false")));
+        }
+        let mut dimensions = spec.list("dimensions", |dimension| Dimension::from_json(dimension, warnings))?;
+        let discovery =
+            match (spec.flag("useSchemaDiscovery")?, dimensions.is_empty() || spec.flag("includeAllDimensions")?) {
+                (true, _) => Discovery::Typed,
+                (false, true) => Discovery::Strings,
+                (false, false) => Discovery::Off,
+            };
+        if dimensions.first().is_some_and(|first| first.name == TIME_COLUMN) {
+            dimensions.remove(0);
+        }
+        let metrics = node.list("metricsSpec", |metric| Metric::from_json(metric, warnings))?;
+
+        let mut names = HashSet::from([TIME_COLUMN]);
+        let mut outputs =
+            dimensions.iter().map(|dimension| &dimension.name).chain(metrics.iter().map(|metric| &metric.name));
+        if let Some(name) = outputs.find(|name| name.is_empty() || !names.insert(name)) {
+            return Err(
+                node.error(format_args!("the column name {} is empty or used twice; give each its own", quoted(name)))
+            );
+        }
+        let mut excluded: HashSet<String> = spec.strings("dimensionExclusions")?.into_iter().collect();
+        excluded.extend(names.into_iter().map(String::from));
+
+        let spec = node.section("granularitySpec")?;
+        spec.warn_of_unknown_keys("type segmentGranularity queryGranularity rollup intervals", warnings);
+        spec.optional("type", |ty| ty.choice("granularity spec", &[("uniform", ())]))?;
+        let segment_granularity =
+            spec.optional("segmentGranularity", Granularity::from_json)?.unwrap_or(Granularity::DAY);
+        let intervals = spec.list("intervals", |interval| interval.parsed(|text| Interval::parse(text, &Zone::UTC)))?;
+        let rollup = spec.optional("rollup", Node::bool)?.unwrap_or(true);
+        Ok(Self {
+            datasource: node.require("dataSource")?.parsed(|name| check_name("datasource", name))?.to_owned(),
+            query_granularity: spec.optional("queryGranularity", Granularity::from_json)?.unwrap_or(Granularity::NONE),
+            rollup: rollup.then(
+                || json!({"queryGranularity": spec.json["queryGranularity"], "metricsSpec": node.json["metricsSpec"]}),
+            ),
+            intervals: (!intervals.is_empty())
+                .then(|| Interval::condense(intervals.into_iter().map(|interval| segment_granularity.widen(interval)))),
+            timestamp,
+            dimensions,
+            discovery,
+            excluded,
+            metrics,
+            segment_granularity,
+        })
+    }
+
+    /// The fields that the schema reads. A discovered dimension is none of them.
+    pub fn fields(&self) -> Fields {
+        let mut named = self.timestamp.columns.clone();
+        let dimensions = self.dimensions.iter().map(|dimension| &dimension.name);
+        let mut seen: HashSet<&String> = self.timestamp.columns.iter().collect();
+        named.extend(
+            dimensions
+                .chain(self.metrics.iter().flat_map(|metric| &metric.field))
+                .filter(|name| seen.insert(name))
+                .cloned(),
+        );
+        let time = if self.timestamp.missing_value.is_some() { Vec::new() } else { self.timestamp.columns.clone() };
+        Fields { named, discovers: self.discovery != Discovery::Off, time }
+    }
+}
+
+/// Druid's rule for the names of datasources and tasks.
+pub(crate) fn check_name<'a>(what: &str, name: &'a str) -> Result<&'a str> {
+    let is_odd = |char: char| char == '/' || char.is_control() || (char.is_whitespace() && char != ' ');
+    if name.is_empty() || name.len() > MAX_NAME_BYTES || name.starts_with('.') || name.contains(is_odd) {
+        return Err(Error::invalid(format!(
+            "{} cannot name a {what}: use 1 to {MAX_NAME_BYTES} bytes, with no slash, control character or leading dot",
+            quoted(name)
+        )));
+    }
+    Ok(name)
+}
+
+impl Dimension {
+    pub fn new(name: &str, ty: Option<Type>) -> Self {
+        Self { name: name.to_owned(), ty, lists: ListHandling::Sorted, may_index: true }
+    }
+
+    fn from_json(node: &Node, warnings: &mut Vec<String>) -> Result<Self> {
+        if let Some(name) = node.json.as_str() {
+            return Ok(Self::new(name, Some(Type::String)));
+        }
+        node.warn_of_unknown_keys(
+            "type name createBitmapIndex multiValueHandling maxStringLength castToType columnFormatSpec",
+            warnings,
+        );
+        node.refuse(&["maxStringLength", "castToType"])?;
+        let types = [
+            ("string", Some(Type::String)),
+            ("long", Some(Type::Long)),
+            ("float", Some(Type::Float)),
+            ("double", Some(Type::Double)),
+            ("auto", None),
+        ];
+        let handlings = [
+            ("sorted_array", ListHandling::Sorted),
+            ("sorted_set", ListHandling::SortedSet),
+            ("array", ListHandling::AsGiven),
+        ];
+        Ok(Self {
+            name: node.required_str("name")?.to_owned(),
+            ty: node.optional("type", |ty| ty.choice("dimension type", &types))?.unwrap_or(Some(Type::String)),
+            lists: node
+                .optional("multiValueHandling", |name| name.choice("handling", &handlings))?
+                .unwrap_or(ListHandling::Sorted),
+            may_index: node.optional("createBitmapIndex", Node::bool)?.unwrap_or(true),
+        })
+    }
+}
+
+impl Metric {
+    fn from_json(node: &Node, warnings: &mut Vec<String>) -> Result<Self> {
+        node.warn_of_unknown_keys("type name fieldName expression isInputHyperUnique round", warnings);
+        node.refuse(&["expression", "isInputHyperUnique"])?;
+        let kind = node.required_str("type")?;
+        let (combiner, ty) = match kind {
+            "count" => (Aggregator::Sum, Type::Long),
+            "hyperUnique" => (Aggregator::HyperUnique, Type::HyperUnique),
+            _ => ogham_native::numeric_aggregator(kind).ok_or_else(|| {
+                let known = "count longSum longMin longMax doubleSum doubleMin doubleMax floatSum floatMin floatMax hyperUnique";
+                node.unknown("metric type", kind, &known.split(' ').collect::<Vec<_>>())
+            })?,
+        };
+        let field = (kind != "count").then(|| node.required_str("fieldName")).transpose()?.map(str::to_owned);
+        Ok(Self { name: node.required_str("name")?.to_owned(), field, ty, combiner })
+    }
+}

@@ -1,0 +1,252 @@
+//! Batch tasks, from their spec to their commit.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use ogham_catalog::{Commit, CommitKind, Task, TaskDetails, TaskOutcome, TaskState};
+use ogham_input::ReadPolicy;
+use ogham_storage::{Replace, Store};
+use ogham_types::json::Node;
+use ogham_types::time::{Interval, iso_text, now_ms};
+use ogham_types::{Cancel, Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use serde_json::{Value as Json, json};
+use tokio::sync::Semaphore;
+
+use crate::load::{Load, Progress};
+use crate::secrets::masked;
+use crate::spec::{Mode, TaskSpec};
+
+/// Each has an equal share of the memory, and uses every core. Two, so that a small task need not wait for a large one.
+const TASKS_AT_ONCE: usize = 2;
+const MAX_UNFINISHED_TASKS: usize = 1000;
+
+pub struct Tasks {
+    store: Arc<Store>,
+    policy: ReadPolicy,
+    memory_bytes: usize,
+    threads: usize,
+    slots: Semaphore,
+    unfinished: Mutex<HashMap<String, Arc<Running>>>,
+}
+
+pub struct Submitted {
+    pub id: String,
+    pub warnings: Vec<String>,
+}
+
+struct Running {
+    id: String,
+    spec: TaskSpec,
+    started: Instant,
+    progress: Mutex<Progress>,
+    log: Mutex<String>,
+    cancel: Cancel,
+}
+
+impl Tasks {
+    pub fn new(store: Arc<Store>, policy: ReadPolicy, memory_bytes: usize, threads: usize) -> Arc<Self> {
+        let (slots, memory_bytes) = (Semaphore::new(TASKS_AT_ONCE), memory_bytes / TASKS_AT_ONCE);
+        Arc::new(Self { store, policy, memory_bytes, threads, slots, unfinished: Mutex::default() })
+    }
+
+    pub async fn submit(self: &Arc<Self>, json: Json) -> Result<Submitted> {
+        // Its own task, because a caller that goes away must not leave a task that is recorded but never runs.
+        let tasks = self.clone();
+        tokio::spawn(async move { tasks.start(&json).await })
+            .await
+            .map_err(|error| Error::internal(error.to_string()))?
+    }
+
+    async fn start(self: Arc<Self>, json: &Json) -> Result<Submitted> {
+        let spec = TaskSpec::from_json(&Node::root(json))?;
+        if self.unfinished.lock().len() >= MAX_UNFINISHED_TASKS {
+            return Err(Error::new(
+                ErrorKind::Busy,
+                format!("{MAX_UNFINISHED_TASKS} tasks are waiting; submit this one later"),
+            ));
+        }
+        let (datasource, created_ms) = (spec.schema.datasource.clone(), now_ms());
+        let suffix = &uuid::Uuid::new_v4().simple().to_string()[..8];
+        let id =
+            spec.id.clone().unwrap_or_else(|| format!("{}_{datasource}_{suffix}_{}", spec.kind, iso_text(created_ms)));
+        let task = Task {
+            id: id.clone(),
+            kind: spec.kind.clone(),
+            datasource,
+            created_ms,
+            state: TaskState::Running,
+            duration_ms: None,
+            error: None,
+        };
+        self.store.catalog().add_task(&task, &masked(json)).await?;
+
+        let reach = spec.schema.intervals.clone().unwrap_or(vec![Interval::ETERNITY]);
+        let replace = (spec.mode != Mode::Append).then(|| self.store.queue_replace(&task.datasource, reach));
+        let submitted = Submitted { id: id.clone(), warnings: spec.warnings.clone() };
+        let progress = Mutex::new(Progress { warnings: spec.warnings.clone(), ..Progress::default() });
+        let running = Arc::new(Running {
+            id: id.clone(),
+            spec,
+            started: Instant::now(),
+            progress,
+            log: Mutex::default(),
+            cancel: Cancel::default(),
+        });
+        running.note("submitted");
+        self.unfinished.lock().insert(id, running.clone());
+        tokio::spawn(async move {
+            if let Err(error) = self.run(&running, replace).await {
+                let error =
+                    if error.kind == ErrorKind::Cancelled { "the task was shut down".into() } else { error.message };
+                tracing::warn!(task = running.id, error, "task failed");
+                if let Err(error) = self.store.catalog().finish_task(&running.outcome(Some(error))).await {
+                    tracing::error!(task = running.id, %error, "cannot record that a task failed");
+                }
+            }
+            self.unfinished.lock().remove(&running.id);
+        });
+        Ok(submitted)
+    }
+
+    async fn run(self: &Arc<Self>, running: &Arc<Running>, replace: Option<Replace>) -> Result<()> {
+        if let Some(replace) = &replace {
+            replace.wait_for_turn().await;
+        }
+        let _slot = self.slots.acquire().await.expect("the slots are never closed");
+        let (tasks, task) = (self.clone(), running.clone());
+        let loading = tokio::task::spawn_blocking(move || {
+            let inputs = task.spec.source.inputs(&tasks.policy)?;
+            task.note(&format!("reading {} files", inputs.len()));
+            let Self { store, memory_bytes, threads, .. } = &*tasks;
+            Load {
+                spec: &task.spec,
+                store,
+                progress: &task.progress,
+                cancel: &task.cancel,
+                memory_bytes: *memory_bytes,
+                threads: *threads,
+            }
+            .run(inputs)
+        });
+        let written =
+            loading.await.map_err(|error| Error::internal(format!("the task met a bug in Ogham: {error}")))??;
+        running.cancel.check()?;
+        let (spec, ledger) = (&running.spec, running.progress.lock().ledger);
+        if written.is_empty() && !spec.may_store_nothing && (ledger.read == 0 || ledger.filtered < ledger.read) {
+            let first = running
+                .progress
+                .lock()
+                .problems
+                .first()
+                .map(|(_, problem)| format!(". The first bad row is in {problem}"));
+            let way_out = "check the input and the intervals, or set failOnEmptyInsert to false in the context";
+            return Err(Error::invalid(format!(
+                "no row was stored ({ledger}); {way_out}{}",
+                first.unwrap_or_default()
+            )));
+        }
+
+        let (add, files): (Vec<_>, Vec<_>) = written.into_iter().unzip();
+        let replaced = match &spec.schema.intervals {
+            Some(intervals) if spec.mode == Mode::ReplaceIntervals => intervals.clone(),
+            _ => add.iter().map(|segment| segment.interval).collect(),
+        };
+        running.note(&format!("publishing {} segments", add.len()));
+        let commit = Commit {
+            add,
+            hide: replace.as_ref().map(|replace| replace.hide(replaced)),
+            task: Some(running.outcome(None)),
+            ..Commit::new(if replace.is_some() { CommitKind::Replace } else { CommitKind::Append })
+        };
+        files.into_iter().for_each(|file| file.keep());
+        self.store.commit(&spec.schema.datasource, commit).await?;
+        tracing::info!(task = running.id, %ledger, "task succeeded");
+        Ok(())
+    }
+
+    /// A task counts as running until queries can see its commit.
+    pub async fn status(&self, id: &str) -> Result<Option<Task>> {
+        let task = self.store.catalog().task(id).await?;
+        Ok(task.map(|task| self.as_seen(task)))
+    }
+
+    pub async fn list(&self) -> Result<Vec<Task>> {
+        Ok(self.store.catalog().tasks().await?.into_iter().map(|task| self.as_seen(task)).collect())
+    }
+
+    fn as_seen(&self, task: Task) -> Task {
+        if self.unfinished.lock().contains_key(&task.id) {
+            Task { state: TaskState::Running, duration_ms: None, error: None, ..task }
+        } else {
+            task
+        }
+    }
+
+    /// For a task that is running, the report and log so far.
+    pub async fn details(&self, id: &str) -> Result<Option<TaskDetails>> {
+        let running = self.unfinished.lock().get(id).cloned();
+        let details = self.store.catalog().task_details(id).await?;
+        Ok(details.map(|details| match running.filter(|_| details.report.is_none()) {
+            Some(running) => TaskDetails {
+                report: Some(running.report("BUILD_SEGMENTS", None)),
+                log: Some(running.log.lock().clone()),
+                ..details
+            },
+            None => details,
+        }))
+    }
+
+    /// Stops one task, or with `None` all of them.
+    pub fn shut_down(&self, id: Option<&str>) {
+        self.unfinished
+            .lock()
+            .values()
+            .filter(|running| id.is_none_or(|id| running.id == id))
+            .for_each(|running| running.cancel.cancel());
+    }
+}
+
+impl Running {
+    fn note(&self, line: &str) {
+        self.log.lock().push_str(&format!("{} {line}\n", iso_text(now_ms())));
+    }
+
+    fn report(&self, state: &str, error: Option<&str>) -> Json {
+        let Progress { ledger, problems, warnings } = &*self.progress.lock();
+        let problems: Json = problems
+            .iter()
+            .map(|(_, problem)| json!({"errorType": "unparseable", "details": [problem.to_string()]}))
+            .collect();
+        let payload = json!({
+            "ingestionState": state,
+            "unparseableEvents": {"buildSegments": problems},
+            "rowStats": {"buildSegments": ledger.row_stats()},
+            "ledger": ledger,
+            "warnings": warnings,
+            "segmentAvailabilityConfirmed": state == "COMPLETED",
+            "segmentAvailabilityWaitTimeMs": 0,
+            "errorMsg": error,
+        });
+        json!({"ingestionStatsAndErrors": {"type": "ingestionStatsAndErrors", "taskId": self.id, "payload": payload}})
+    }
+
+    fn outcome(&self, error: Option<String>) -> TaskOutcome {
+        let report = self.report(if error.is_some() { "BUILD_SEGMENTS" } else { "COMPLETED" }, error.as_deref());
+        let Progress { ledger, warnings, .. } = &*self.progress.lock();
+        warnings.iter().for_each(|warning| self.note(&format!("warning: {warning}")));
+        self.note(
+            &error
+                .as_ref()
+                .map_or_else(|| ledger.to_string(), |error| format!("failed, and published nothing: {error}")),
+        );
+        TaskOutcome {
+            id: self.id.clone(),
+            duration_ms: self.started.elapsed().as_millis() as i64,
+            error,
+            report,
+            log: self.log.lock().clone(),
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! CSV and TSV records.
+//!
+//! The `csv` crate reads past a quote that is never closed and cannot tell `""` from an empty field. The first would
+//! lose rows in silence, and Druid makes an empty string of the second, so the fields are split here.
+
+use std::borrow::Cow;
+
+use memchr::{memchr, memchr2, memchr3};
+use ogham_types::{Result, quoted};
+
+use crate::format::Delimited;
+use crate::header::Layout;
+use crate::splits::count_lines;
+use crate::{Cell, Fields, Records, json};
+
+/// `None` for a field with nothing in it.
+pub(crate) type Field<'a> = Option<Cow<'a, str>>;
+
+pub(crate) struct Record {
+    /// With its line end.
+    pub bytes: usize,
+    pub lines: u64,
+    pub fault: Option<&'static str>,
+}
+
+/// Reads the record that `text` starts with. One that is malformed ends with its first line.
+pub(crate) fn split_record<'a>(text: &'a str, format: &Delimited, fields: &mut Vec<Field<'a>>) -> Record {
+    let (bytes, delimiter) = (text.as_bytes(), format.delimiter.as_bytes());
+    let past_line_end =
+        |end: usize| end + if bytes[end..].starts_with(b"\r\n") { 2 } else { usize::from(end < bytes.len()) };
+    let malformed = |fault| Record {
+        bytes: past_line_end(memchr2(b'\n', b'\r', bytes).unwrap_or(bytes.len())),
+        lines: 1,
+        fault: Some(fault),
+    };
+    let (mut start, mut lines) = (0, 1);
+    fields.clear();
+    loop {
+        let mut end = start;
+        if format.has_quotes && bytes.get(start) == Some(&b'"') {
+            let Some(close) = closing_quote(bytes, start) else { return malformed("a quote is never closed") };
+            let inside = &text[start + 1..close];
+            fields.push(Some(if inside.contains('"') { inside.replace("\"\"", "\"").into() } else { inside.into() }));
+            lines += count_lines(inside.as_bytes());
+            end = close + 1;
+        } else {
+            loop {
+                end += memchr3(delimiter[0], b'\n', b'\r', &bytes[end..]).unwrap_or(bytes.len() - end);
+                if delimiter.len() == 1 || bytes.get(end) != Some(&delimiter[0]) || bytes[end..].starts_with(delimiter)
+                {
+                    break;
+                }
+                end += 1;
+            }
+            fields.push((start < end).then(|| text[start..end].into()));
+        }
+        match bytes.get(end) {
+            None | Some(b'\n' | b'\r') => return Record { bytes: past_line_end(end), lines, fault: None },
+            Some(byte) if (delimiter.len() == 1 && *byte == delimiter[0]) || bytes[end..].starts_with(delimiter) => {
+                start = end + delimiter.len()
+            }
+            Some(_) => return malformed("text follows a closing quote; write a quote inside a field twice"),
+        }
+    }
+}
+
+fn closing_quote(bytes: &[u8], opening: usize) -> Option<usize> {
+    let mut next = opening + 1;
+    loop {
+        next += memchr(b'"', &bytes[next..])?;
+        if bytes.get(next + 1) != Some(&b'"') {
+            return Some(next);
+        }
+        next += 2;
+    }
+}
+
+/// Just past the last line end that is outside quotes. `text` starts with a record.
+pub(crate) fn last_record_end(text: &[u8], format: &Delimited) -> Option<usize> {
+    let (mut start, mut end) = (0, None);
+    loop {
+        let opens = |&quote: &usize| {
+            quote == 0
+                || matches!(text[quote - 1], b'\n' | b'\r')
+                || text[..quote].ends_with(format.delimiter.as_bytes())
+        };
+        let opening = format
+            .has_quotes
+            .then(|| memchr::memchr_iter(b'"', &text[start..]).map(|quote| start + quote).find(opens))
+            .flatten();
+        // The last byte is left out, as it may be half of `\r\n`.
+        let outside = &text[start..opening.unwrap_or(text.len() - 1).max(start)];
+        let line_end = memchr::memrchr2(b'\n', b'\r', outside).map(|position| start + position + 1);
+        end = line_end.map(|end| end + usize::from(text[end - 1..].starts_with(b"\r\n"))).or(end);
+        let Some(close) = opening.and_then(|opening| closing_quote(text, opening)) else { return end };
+        start = close + 1;
+    }
+}
+
+pub(crate) fn is_blank(fields: &[Field]) -> bool {
+    fields.iter().flatten().all(|field| field.trim().is_empty())
+}
+
+pub(crate) fn parse(
+    bytes: &[u8],
+    layout: &Layout,
+    mut line: u64,
+    mut records: Records,
+    wanted: &Fields,
+    visit: &mut dyn FnMut(Records) -> Result<()>,
+) -> Result<()> {
+    let (text, format) =
+        (std::str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed), &layout.format);
+    let is_damaged = matches!(text, Cow::Owned(_));
+    let has_lists = text.contains(&format.list_delimiter);
+    let column = |name: &String| records.column_for(name, wanted.named.iter().position(|named| named == name), wanted);
+    let columns = layout.names.iter().map(column).collect::<Result<Vec<_>>>()?;
+    records.has_decimal_commas = format.delimiter == ";";
+    let (mut rest, mut fields) = (&*text, Vec::new());
+    while !rest.is_empty() {
+        let record = split_record(rest, format, &mut fields);
+        let (raw, place) = (&rest[..record.bytes], line);
+        (rest, line) = (&rest[record.bytes..], line + record.lines);
+        let has_extra_fields =
+            format.columns.is_none() && fields.len() > columns.len() && !is_blank(&fields[columns.len()..]);
+        let fault = record
+            .fault
+            .or((is_damaged && raw.contains('\u{fffd}')).then_some("the text is not UTF-8; save the file as UTF-8"))
+            .or(has_extra_fields
+                .then_some("the row has more fields than the header; quote a value that holds the delimiter"));
+        if let Some(fault) = fault {
+            records.reject_row(place, format!("{fault}, in {}", quoted(raw.trim_end())));
+        } else if !is_blank(&fields) && Some(raw.trim_end()) != layout.header.as_deref() {
+            for (field, column) in fields.iter().zip(&columns) {
+                let Some(column) = *column else { continue };
+                let cell = match field {
+                    Some(list) if has_lists && list.contains(&format.list_delimiter) => {
+                        let items: Vec<Cell> =
+                            list.split(&format.list_delimiter).map(|item| cell(item, format, &mut records)).collect();
+                        records.add_list(&items)
+                    }
+                    Some(text) => cell(text, format, &mut records),
+                    None => Cell::Null,
+                };
+                records.set(column, cell);
+            }
+            records.end_row(place);
+        }
+        if records.is_full() {
+            visit(records.take())?;
+        }
+    }
+    visit(records.take())
+}
+
+#[inline]
+fn cell(text: &str, format: &Delimited, records: &mut Records) -> Cell {
+    format.parses_numbers.then(|| json::number(text)).flatten().unwrap_or_else(|| records.add_text(text))
+}

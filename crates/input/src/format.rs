@@ -1,0 +1,89 @@
+//! The `inputFormat` of a spec, and the `parseSpec` that came before it.
+
+use ogham_types::json::Node;
+use ogham_types::{Result, quoted};
+
+#[derive(Clone, Debug)]
+pub enum Format {
+    Json,
+    Delimited(Delimited),
+    Parquet { reads_binary_as_text: bool },
+}
+
+#[derive(Clone, Debug)]
+pub struct Delimited {
+    pub delimiter: String,
+    /// In CSV a field may be quoted; in Druid's TSV a quote is an ordinary character.
+    pub has_quotes: bool,
+    pub list_delimiter: String,
+    /// `None` if they come from the header.
+    pub columns: Option<Vec<String>>,
+    pub skipped_lines: usize,
+    pub parses_numbers: bool,
+}
+
+const KEYS: &str = "type format flattenSpec featureSpec keepNullColumns assumeNewlineDelimited useJsonNodeReader \
+                    delimiter listDelimiter columns findColumnsFromHeader hasHeaderRow skipHeaderRows tryParseNumbers \
+                    binaryAsString timestampSpec dimensionsSpec";
+
+impl Format {
+    /// What a `.csv` file holds when nothing more is said of it.
+    pub fn csv_with_header() -> Self {
+        let list_delimiter = "\u{1}".into();
+        Self::Delimited(Delimited {
+            delimiter: ",".into(),
+            has_quotes: true,
+            list_delimiter,
+            columns: None,
+            skipped_lines: 0,
+            parses_numbers: true,
+        })
+    }
+
+    pub fn from_json(node: &Node, kind: &str, warnings: &mut Vec<String>) -> Result<Self> {
+        node.warn_of_unknown_keys(KEYS, warnings);
+        node.refuse(&["featureSpec"])?;
+        let flatten = node.section("flattenSpec")?;
+        flatten.refuse(&["fields"])?;
+        if flatten.optional("useFieldDiscovery", Node::bool)? == Some(false) {
+            return Err(flatten.locate(ogham_types::Error::unsupported("[useFieldDiscovery] set to false")));
+        }
+        match kind {
+            "json" => Ok(Self::Json),
+            "csv" => Delimited::from_json(node, ",", true).map(Self::Delimited),
+            "tsv" => Delimited::from_json(node, "\t", false).map(Self::Delimited),
+            "parquet" => Ok(Self::Parquet { reads_binary_as_text: node.flag("binaryAsString")? }),
+            other => Err(node.unknown("input format", other, &["json", "csv", "tsv", "parquet"])),
+        }
+    }
+}
+
+impl Delimited {
+    fn from_json(node: &Node, default_delimiter: &str, has_quotes: bool) -> Result<Self> {
+        let mark = |key, default| {
+            Ok::<_, ogham_types::Error>(
+                node.optional(key, Node::str)?.filter(|mark| !mark.is_empty()).unwrap_or(default),
+            )
+        };
+        let (delimiter, list_delimiter) = (mark("delimiter", default_delimiter)?, mark("listDelimiter", "\u{1}")?);
+        if delimiter == list_delimiter || delimiter.contains(['\n', '\r']) {
+            return Err(node.error(format_args!(
+                "the delimiter {} must differ from [listDelimiter] and line ends",
+                quoted(delimiter)
+            )));
+        }
+        let columns = node.strings("columns")?;
+        let has_header = node.flag("findColumnsFromHeader")? || node.flag("hasHeaderRow")?;
+        if columns.is_empty() && !has_header {
+            return Err(node.error("give [columns], or set [findColumnsFromHeader] to true"));
+        }
+        Ok(Self {
+            delimiter: delimiter.into(),
+            has_quotes,
+            list_delimiter: list_delimiter.into(),
+            columns: (!has_header).then_some(columns),
+            skipped_lines: node.optional("skipHeaderRows", Node::count)?.unwrap_or(0),
+            parses_numbers: node.flag("tryParseNumbers")?,
+        })
+    }
+}

@@ -1,0 +1,55 @@
+//! Which of the server's files a spec may read.
+
+use std::path::{Component, Path, PathBuf};
+
+use ogham_types::{Error, ErrorKind, Result, quoted};
+
+#[derive(Clone, Debug)]
+pub struct ReadPolicy {
+    folders: Vec<PathBuf>,
+    allows_hidden_files: bool,
+    data_folder: PathBuf,
+}
+
+impl ReadPolicy {
+    /// Allows everything below `folders` but `data_folder`, which has its links resolved already.
+    pub fn new(folders: &[PathBuf], allows_hidden_files: bool, data_folder: &Path) -> Result<Self> {
+        let resolve = |folder: &PathBuf| {
+            folder
+                .canonicalize()
+                .map_err(|error| Error::invalid(format!("cannot allow reading from {}: {error}", folder.display())))
+        };
+        Ok(Self {
+            folders: folders.iter().map(resolve).collect::<Result<_>>()?,
+            allows_hidden_files,
+            data_folder: data_folder.to_owned(),
+        })
+    }
+
+    pub(crate) fn allows(&self, resolved: &Path) -> bool {
+        let is_hidden = |part: Component| part.as_os_str().as_encoded_bytes().starts_with(b".");
+        let mut insides = self.folders.iter().filter_map(|folder| resolved.strip_prefix(folder).ok());
+        !resolved.starts_with(&self.data_folder)
+            && insides.any(|inside| self.allows_hidden_files || !inside.components().any(is_hidden))
+    }
+
+    /// Resolves links, and checks where the path leads. Of a path outside, it does not tell whether it exists.
+    pub(crate) fn resolve(&self, path: &Path) -> Result<PathBuf> {
+        let name = quoted(&path.to_string_lossy());
+        let unreadable = |error| {
+            Error::invalid(format!(
+                "cannot read {name}: {error}; a relative path starts at the server's working directory"
+            ))
+        };
+        let absolute = std::path::absolute(path).map_err(unreadable)?;
+        let nearest = absolute
+            .ancestors()
+            .find_map(|ancestor| Some(ancestor.canonicalize().ok()?.join(absolute.strip_prefix(ancestor).ok()?)));
+        if !nearest.is_some_and(|nearest| self.allows(&nearest)) {
+            let message =
+                format!("the server may not read {name}; start it with --allow-read and a folder that holds the file");
+            return Err(Error::new(ErrorKind::Forbidden, message));
+        }
+        absolute.canonicalize().map_err(unreadable)
+    }
+}

@@ -1,0 +1,195 @@
+//! Parsed rows, a column at a time, before a schema has given them types.
+
+use std::fmt;
+use std::sync::Arc;
+
+use ogham_types::{Error, Result, quoted};
+
+const MAX_COLUMNS: usize = 10_000;
+/// A batch is handed on at this many cells, however sparse its rows are.
+const BATCH_CELLS: usize = 1 << 20;
+
+/// Which fields to read.
+#[derive(Clone, Debug, Default)]
+pub struct Fields {
+    /// Distinct names.
+    pub named: Vec<String>,
+    /// Whether to read every other field too.
+    pub discovers: bool,
+    /// Names that may hold the time, one of which a header must have.
+    pub time: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Span {
+    start: u32,
+    end: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cell {
+    Null,
+    Boolean(bool),
+    Long(i64),
+    Float(f32),
+    Double(f64),
+    /// Milliseconds, from a format that has a type for times.
+    Time(i64),
+    Text(Span),
+    /// Of plain values.
+    List(Span),
+    /// An object, or a list that holds objects or lists.
+    Nested,
+}
+
+/// Why a row, or one of its cells, cannot be read.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub file: Arc<str>,
+    /// `line` or `row`, and its number from 1.
+    pub place: (&'static str, u64),
+    pub message: String,
+}
+
+#[derive(Debug)]
+pub struct Records {
+    pub file: Arc<str>,
+    unit: &'static str,
+    /// The line, or in a binary file the row, on which each record starts.
+    places: Vec<u64>,
+    /// The named fields in their order, then those discovered.
+    pub names: Vec<String>,
+    pub columns: Vec<Vec<Cell>>,
+    /// Whether each column's field was met at all.
+    pub is_present: Vec<bool>,
+    /// Some of the fields that were met but not asked for, to suggest in messages.
+    pub other_names: Vec<String>,
+    /// The rows that could not be parsed, which have no cells.
+    pub rejected: Vec<Problem>,
+    /// Whether the file may write a decimal point as a comma.
+    pub has_decimal_commas: bool,
+    text: String,
+    items: Vec<Cell>,
+}
+
+impl Records {
+    pub(crate) fn new(file: &Arc<str>, unit: &'static str, fields: &Fields) -> Self {
+        Self {
+            file: file.clone(),
+            unit,
+            places: Vec::new(),
+            names: fields.named.clone(),
+            columns: vec![Vec::new(); fields.named.len()],
+            is_present: vec![false; fields.named.len()],
+            other_names: Vec::new(),
+            rejected: Vec::new(),
+            has_decimal_commas: false,
+            text: String::new(),
+            items: Vec::new(),
+        }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.places.len()
+    }
+
+    #[inline]
+    pub fn text(&self, span: Span) -> &str {
+        &self.text[span.start as usize..span.end as usize]
+    }
+
+    pub fn items(&self, span: Span) -> &[Cell] {
+        &self.items[span.start as usize..span.end as usize]
+    }
+
+    pub fn problem(&self, row: usize, message: String) -> Problem {
+        Problem { file: self.file.clone(), place: (self.unit, self.places[row]), message }
+    }
+
+    /// The column for a field of the input, which is added if it is new and fields are being discovered.
+    pub(crate) fn column_for(&mut self, name: &str, named: Option<usize>, fields: &Fields) -> Result<Option<usize>> {
+        const SUGGESTED_NAMES: usize = 100;
+        if let Some(column) = named {
+            self.is_present[column] = true;
+            return Ok(named);
+        }
+        if !fields.discovers || name.is_empty() {
+            self.other_names.extend((self.other_names.len() < SUGGESTED_NAMES).then(|| name.to_owned()));
+            return Ok(None);
+        }
+        check_column_count(self.names.len() + 1)?;
+        self.names.push(name.to_owned());
+        self.columns.push(Vec::new());
+        self.is_present.push(true);
+        Ok(Some(self.columns.len() - 1))
+    }
+
+    #[inline]
+    pub(crate) fn add_text(&mut self, text: &str) -> Cell {
+        let start = self.text.len() as u32;
+        self.text.push_str(text);
+        Cell::Text(Span { start, end: self.text.len() as u32 })
+    }
+
+    pub(crate) fn add_list(&mut self, items: &[Cell]) -> Cell {
+        if items.iter().any(|item| matches!(item, Cell::List(_) | Cell::Nested)) {
+            return Cell::Nested;
+        }
+        let start = self.items.len() as u32;
+        self.items.extend_from_slice(items);
+        Cell::List(Span { start, end: self.items.len() as u32 })
+    }
+
+    /// Sets a cell of the row that is being read.
+    #[inline]
+    pub(crate) fn set(&mut self, column: usize, cell: Cell) {
+        let cells = &mut self.columns[column];
+        if cells.len() != self.places.len() {
+            cells.resize(self.places.len(), Cell::Null);
+        }
+        cells.push(cell);
+    }
+
+    pub(crate) fn end_row(&mut self, place: u64) {
+        self.places.push(place);
+    }
+
+    /// Forgets the cells of the row that is being read.
+    pub(crate) fn reject_row(&mut self, place: u64, message: String) {
+        self.columns.iter_mut().for_each(|cells| cells.truncate(self.places.len()));
+        self.rejected.push(Problem { file: self.file.clone(), place: (self.unit, place), message });
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        (self.rows() + self.rejected.len()) * self.columns.len() >= BATCH_CELLS
+    }
+
+    /// Hands over the rows so far, and goes on with the same columns.
+    pub(crate) fn take(&mut self) -> Self {
+        let fields = Fields { named: self.names.clone(), ..Fields::default() };
+        let next = Self {
+            is_present: self.is_present.clone(),
+            other_names: self.other_names.clone(),
+            has_decimal_commas: self.has_decimal_commas,
+            ..Self::new(&self.file, self.unit, &fields)
+        };
+        let mut full = std::mem::replace(self, next);
+        full.columns.iter_mut().for_each(|cells| cells.resize(full.places.len(), Cell::Null));
+        full
+    }
+}
+
+pub fn check_column_count(count: usize) -> Result<()> {
+    if count > MAX_COLUMNS {
+        return Err(Error::limit(format!(
+            "the input has over {MAX_COLUMNS} fields; list the dimensions that you need"
+        )));
+    }
+    Ok(())
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "file {}, {} {}: {}", quoted(&self.file), self.place.0, self.place.1, self.message)
+    }
+}

@@ -1,0 +1,168 @@
+//! The `inputSource` of a spec, and the files that it stands for.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use globset::{GlobBuilder, GlobMatcher};
+use ogham_types::json::Node;
+use ogham_types::{Error, Result, quoted};
+use walkdir::WalkDir;
+
+use crate::ReadPolicy;
+
+#[derive(Clone, Debug)]
+pub enum Source {
+    Inline(Bytes),
+    Local(Vec<Location>),
+}
+
+#[derive(Clone, Debug)]
+pub enum Location {
+    File(PathBuf),
+    /// The files below a folder whose paths within it match.
+    Search {
+        folder: PathBuf,
+        pattern: GlobMatcher,
+    },
+}
+
+/// One file, or one body of text.
+#[derive(Clone, Debug)]
+pub struct Input {
+    pub name: Arc<str>,
+    pub(crate) content: Content,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Content {
+    File(PathBuf),
+    Memory(Bytes),
+}
+
+impl Input {
+    pub fn in_memory(name: &str, bytes: Bytes) -> Self {
+        Self { name: name.into(), content: Content::Memory(bytes) }
+    }
+}
+
+impl Source {
+    pub fn from_json(node: &Node, warnings: &mut Vec<String>) -> Result<Self> {
+        node.refuse(&["systemFields"])?;
+        match node.required_str("type")? {
+            "inline" => {
+                node.warn_of_unknown_keys("type data", warnings);
+                Ok(Self::Inline(Bytes::copy_from_slice(node.required_str("data")?.as_bytes())))
+            }
+            "local" => {
+                node.warn_of_unknown_keys("type baseDir filter files systemFields", warnings);
+                let mut locations = node.list("files", |file| Ok(Location::File(file.str()?.into())))?;
+                if let Some(folder) = node.optional("baseDir", Node::str)? {
+                    // In Druid's filter only `*` and `?` are special, and it is the file's name that must match.
+                    let name = |filter: &str| {
+                        filter
+                            .split('*')
+                            .map(|part| part.split('?').map(globset::escape).collect::<Vec<_>>().join("?"))
+                            .collect::<Vec<_>>()
+                            .join("*")
+                    };
+                    let pattern = node.require("filter")?.parsed(|filter| glob(&format!("**/{}", name(filter))))?;
+                    locations.insert(0, Location::Search { folder: folder.into(), pattern });
+                }
+                if locations.is_empty() {
+                    return Err(node.error("give [files], or [baseDir] and [filter]"));
+                }
+                Ok(Self::Local(locations))
+            }
+            // Hadoop's `inputSpec`.
+            "static" => {
+                node.warn_of_unknown_keys("type paths inputFormat", warnings);
+                node.require("paths")?
+                    .parsed(|paths| split_outside_braces(paths).map(hadoop_location).collect())
+                    .map(Self::Local)
+            }
+            other => Err(node.unknown("input source", other, &["local", "inline", "static"])),
+        }
+    }
+
+    /// Each file once, in the order given, and by name within a folder.
+    pub fn inputs(&self, policy: &ReadPolicy) -> Result<Vec<Input>> {
+        let locations = match self {
+            Self::Inline(bytes) => return Ok(vec![Input::in_memory("inline", bytes.clone())]),
+            Self::Local(locations) => locations,
+        };
+        let (mut inputs, mut seen) = (Vec::new(), HashSet::new());
+        for location in locations {
+            for path in location.paths(policy)? {
+                let (resolved, name) = (policy.resolve(&path)?, path.to_string_lossy());
+                if !resolved.is_file() {
+                    return Err(Error::invalid(format!(
+                        "{} is not a regular file; for a folder, use [baseDir] and [filter]",
+                        quoted(&name)
+                    )));
+                }
+                inputs.extend(
+                    seen.insert(resolved.clone())
+                        .then(|| Input { name: name.into(), content: Content::File(resolved) }),
+                );
+            }
+        }
+        Ok(inputs)
+    }
+}
+
+impl Location {
+    fn paths(&self, policy: &ReadPolicy) -> Result<Vec<PathBuf>> {
+        let (folder, pattern) = match self {
+            Self::File(path) => return Ok(vec![path.clone()]),
+            Self::Search { folder, pattern } => (folder, pattern),
+        };
+        let (root, name) = (policy.resolve(folder)?, quoted(&folder.to_string_lossy()));
+        let mut paths = Vec::new();
+        for entry in WalkDir::new(&root).follow_links(true).sort_by_file_name().into_iter().filter_entry(|entry| {
+            policy.allows(entry.path()) && (!entry.file_type().is_dir() || policy.resolve(entry.path()).is_ok())
+        }) {
+            let entry = entry.map_err(|error| Error::invalid(format!("cannot list {name}: {error}")))?;
+            let inside = entry.path().strip_prefix(&root).expect("the walk stays below its root");
+            paths.extend((entry.file_type().is_file() && pattern.is_match(inside)).then(|| folder.join(inside)));
+        }
+        if paths.is_empty() {
+            return Err(Error::invalid(format!(
+                "no file in {name} matches {}",
+                quoted(pattern.glob().glob().trim_start_matches("**/"))
+            )));
+        }
+        Ok(paths)
+    }
+}
+
+fn glob(pattern: &str) -> Result<GlobMatcher> {
+    let glob = GlobBuilder::new(pattern).literal_separator(true).build();
+    glob.map(|glob| glob.compile_matcher()).map_err(|error| Error::invalid(error.to_string()))
+}
+
+fn split_outside_braces(paths: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0;
+    let is_separator = move |char| {
+        depth += i32::from(char == '{') - i32::from(char == '}');
+        char == ',' && depth == 0
+    };
+    paths.split(is_separator).map(str::trim)
+}
+
+/// A file, a glob, or a folder, of which Hadoop reads the files whose names do not start with `_` or `.`.
+fn hadoop_location(path: &str) -> Result<Location> {
+    let path = path.strip_prefix("file://").or(path.strip_prefix("file:")).unwrap_or(path);
+    if let Some((scheme, _)) = path.split_once("://") {
+        return Err(Error::unsupported(format_args!("reading from {}", quoted(scheme))));
+    }
+    Ok(match path.find(['*', '?', '[', '{']) {
+        Some(wild) => {
+            let (folder, pattern) = path.split_at(path[..wild].rfind('/').map_or(0, |slash| slash + 1));
+            Location::Search { folder: Path::new(".").join(folder), pattern: glob(pattern)? }
+        }
+        None if Path::new(path).is_dir() => Location::Search { folder: path.into(), pattern: glob("[!_.]*")? },
+        None => Location::File(path.into()),
+    })
+}

@@ -1,0 +1,151 @@
+//! Aggregators and post-aggregators.
+
+use ogham_functions::aggregate::{Aggregate, Aggregator, estimate};
+use ogham_functions::{Arithmetic, Expr, library};
+use ogham_types::json::Node;
+use ogham_types::{Result, Type};
+
+use crate::query::Query;
+use crate::table::Table;
+
+const AGGREGATOR_TYPES: [&str; 12] = [
+    "count",
+    "longSum",
+    "doubleSum",
+    "floatSum",
+    "(long|double|float)Min",
+    "(long|double|float)Max",
+    "doubleMean",
+    "(long|double|float|string)(First|Last)",
+    "(long|double|float|string)Any",
+    "hyperUnique",
+    "cardinality",
+    "filtered",
+];
+const POST_AGGREGATOR_TYPES: [&str; 9] = [
+    "arithmetic",
+    "fieldAccess",
+    "finalizingFieldAccess",
+    "constant",
+    "doubleGreatest",
+    "doubleLeast",
+    "longGreatest",
+    "longLeast",
+    "hyperUniqueCardinality",
+];
+
+/// For a name such as `longSum`: the aggregator, and the type that it reads its field as.
+pub fn numeric_aggregator(name: &str) -> Option<(Aggregator, Type)> {
+    typed_aggregator(name)
+        .filter(|(aggregator, _)| matches!(aggregator, Aggregator::Sum | Aggregator::Min | Aggregator::Max))
+}
+
+fn typed_aggregator(name: &str) -> Option<(Aggregator, Type)> {
+    let types = [("long", Type::Long), ("double", Type::Double), ("float", Type::Float), ("string", Type::String)];
+    let (operation, ty) = types.into_iter().find_map(|(prefix, ty)| Some((name.strip_prefix(prefix)?, ty)))?;
+    let aggregator = match operation {
+        "Sum" if ty.is_number() => Aggregator::Sum,
+        "Min" if ty.is_number() => Aggregator::Min,
+        "Max" if ty.is_number() => Aggregator::Max,
+        "Mean" if ty == Type::Double => Aggregator::Mean,
+        "First" => Aggregator::First,
+        "Last" => Aggregator::Last,
+        "Any" => Aggregator::Any,
+        _ => return None,
+    };
+    Some((aggregator, ty))
+}
+
+impl Query<'_> {
+    /// Reads the query's aggregators, and adds them and its post-aggregators to `outputs`. Their expressions refer
+    /// to a grouping with `key_count` keys.
+    pub fn aggregations(&self, key_count: usize, outputs: &mut Table) -> Result<Vec<Aggregate>> {
+        if self.settings.optional("finalize", Node::bool)? == Some(false) {
+            return Err(self.settings.locate(ogham_types::Error::unsupported("[finalize] set to false")));
+        }
+        let mut aggregates = Vec::new();
+        for node in self.json.get("aggregations").map(|list| list.items()).unwrap_or_default() {
+            let (name, aggregate, innermost) = self.aggregator(&node)?;
+            let result = Expr::column(key_count + aggregates.len(), aggregate.ty);
+            let finished = match aggregate.ty {
+                Type::HyperUnique => estimate(result, innermost.flag("round")?)?,
+                _ => library::text::cut_to_bytes(result, innermost.optional("maxStringBytes", Node::count)?),
+            };
+            outputs.add(&node, name, finished)?;
+            aggregates.push(aggregate);
+        }
+        for node in self.json.get("postAggregations").map(|list| list.items()).unwrap_or_default() {
+            let value = self.post_aggregator(&node, outputs)?;
+            outputs.add(&node, node.required_str("name")?, value)?;
+        }
+        Ok(aggregates)
+    }
+
+    /// Returns the name, the aggregate, and the spec that lies inside any `filtered` ones.
+    fn aggregator<'a>(&self, node: &Node<'a>) -> Result<(&'a str, Aggregate, Node<'a>)> {
+        node.refuse(&["expression", "byRow", "isInputHyperUnique"])?;
+        let field =
+            || Ok::<_, ogham_types::Error>(self.table.find(node.required_str("fieldName")?).unwrap_or(Expr::NULL));
+        let built = match node.required_str("type")? {
+            "filtered" => {
+                let (inner_name, aggregate, innermost) = self.aggregator(&node.require("aggregator")?)?;
+                let name = node.optional("name", Node::str)?.unwrap_or(inner_name);
+                return Ok((name, aggregate.filtered(self.table.filter(&node.require("filter")?)?)?, innermost));
+            }
+            "count" => Ok(Aggregate::count()),
+            "hyperUnique" => field()?
+                .cast(Type::HyperUnique)
+                .and_then(|sketch| Aggregate::new(Aggregator::HyperUnique, vec![sketch])),
+            "cardinality" => {
+                let fields = node.get("fieldNames").map_or_else(|| node.require("fields"), Ok)?;
+                let values =
+                    fields.items().iter().map(|field| Ok(self.table.dimension(field)?.1)).collect::<Result<_>>()?;
+                Aggregate::new(Aggregator::Cardinality, values)
+            }
+            name => {
+                let (aggregator, ty) =
+                    typed_aggregator(name).ok_or_else(|| node.unknown("aggregator type", name, &AGGREGATOR_TYPES))?;
+                let time = node.optional("timeColumn", |name| self.table.column(name.str()?).cast(Type::Timestamp))?;
+                let time = matches!(aggregator, Aggregator::First | Aggregator::Last)
+                    .then(|| time.unwrap_or_else(|| self.table.time()));
+                field()?
+                    .cast(ty)
+                    .and_then(|value| Aggregate::new(aggregator, [value].into_iter().chain(time).collect()))
+            }
+        };
+        Ok((node.required_str("name")?, built.map_err(|error| node.locate(error))?, node.clone()))
+    }
+
+    fn post_aggregator(&self, node: &Node, outputs: &Table) -> Result<Expr> {
+        let fields = |ty| node.list("fields", |field| self.post_aggregator(field, outputs)?.cast(ty));
+        let call = |name, ty| library::call(name, fields(ty)?, self.clock).map_err(|error| node.locate(error));
+        match node.required_str("type")? {
+            "fieldAccess" | "finalizingFieldAccess" | "hyperUniqueCardinality" => {
+                outputs.output(&node.require("fieldName")?)
+            }
+            "constant" => Ok(Expr::literal(node.require("value")?.scalar()?)),
+            "doubleGreatest" => call("GREATEST", Type::Double),
+            "doubleLeast" => call("LEAST", Type::Double),
+            "longGreatest" => call("GREATEST", Type::Long),
+            "longLeast" => call("LEAST", Type::Long),
+            "arithmetic" => {
+                node.refuse(&["ordering"])?;
+                let (operator, mut operands) = (node.required_str("fn")?, fields(Type::Double)?.into_iter());
+                let first = operands
+                    .next()
+                    .filter(|_| operands.len() > 0)
+                    .ok_or_else(|| node.error("[fields] needs two or more"))?;
+                operands.try_fold(first, |left, right| match operator {
+                    "+" => left.arithmetic(Arithmetic::Add, right),
+                    "-" => left.arithmetic(Arithmetic::Subtract, right),
+                    "*" => left.arithmetic(Arithmetic::Multiply, right),
+                    "quotient" => left.arithmetic(Arithmetic::Divide, right),
+                    "/" => library::divide_or_zero(left, right),
+                    "pow" => library::call("POWER", vec![left, right], self.clock),
+                    other => Err(node.unknown("function", other, &["+", "-", "*", "/", "quotient", "pow"])),
+                })
+            }
+            other => Err(node.unknown("post-aggregator type", other, &POST_AGGREGATOR_TYPES)),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! What every native query has: a datasource, intervals, a filter and a granularity.
+
+use std::sync::Arc;
+
+use ogham_functions::Expr;
+use ogham_functions::library::{Clock, time};
+use ogham_plan::{Datasource, Plan, QueryContext, Relation, Session};
+use ogham_types::json::Node;
+use ogham_types::time::{Granularity, Interval, Zone};
+use ogham_types::{Error, Result, TIME_COLUMN, Type};
+
+use crate::table::Table;
+
+pub(crate) struct Query<'a> {
+    pub json: &'a Node<'a>,
+    pub settings: &'a Node<'a>,
+    pub clock: &'a Clock,
+    pub session: &'a dyn Session,
+    /// `None` if there is no such datasource, which in Druid is an empty result and not an error.
+    pub datasource: Option<Arc<dyn Datasource>>,
+    pub table: Table,
+    /// The rows within the intervals that pass the filter.
+    pub rows: Plan,
+    /// Condensed.
+    pub intervals: Vec<Interval>,
+    pub granularity: Granularity,
+}
+
+impl<'a> Query<'a> {
+    pub fn from_json(
+        json: &'a Node,
+        settings: &'a Node,
+        context: &'a QueryContext,
+        session: &'a dyn Session,
+    ) -> Result<Self> {
+        json.refuse(&["virtualColumns"])?;
+        settings.refuse(&["bySegment", "resultAsArray", "serializeDateTimeAsLong", "timestampResultField"])?;
+        let datasource = session.datasource(datasource_name(&json.require("dataSource")?)?);
+        let nothing =
+            || Relation { plan: Plan::values(vec![Type::Timestamp], Vec::new()), names: vec![TIME_COLUMN.to_owned()] };
+        let relation = datasource.clone().map_or_else(nothing, Relation::of_datasource);
+        let table = Table::of(&relation);
+
+        let is_about_time = matches!(json.required_str("queryType")?, "timeBoundary" | "dataSourceMetadata");
+        let intervals = match json.get("intervals") {
+            None if is_about_time => vec![Interval::ETERNITY],
+            _ => Interval::condense(intervals(&json.require("intervals")?)?),
+        };
+        let filter = json.optional("filter", |filter| table.filter(filter))?.unwrap_or(Expr::TRUE);
+        let rows = relation.plan.filter(Expr::and([table.time().is_within(&intervals)?, filter]))?;
+        let granularity = json.optional("granularity", Granularity::from_json)?.unwrap_or(Granularity::ALL);
+        Ok(Self { json, settings, clock: &context.clock, session, datasource, table, rows, intervals, granularity })
+    }
+
+    /// The key that groups rows by time bucket; none for granularity `all`.
+    pub fn bucket_key(&self) -> Option<Expr> {
+        (!self.granularity.is_all()).then(|| time::floor(self.table.time(), self.granularity.clone()))
+    }
+
+    pub fn zone(&self) -> &Zone {
+        self.granularity.zone()
+    }
+}
+
+fn datasource_name<'a>(node: &Node<'a>) -> Result<&'a str> {
+    match node.json.as_str() {
+        Some(name) => Ok(name),
+        None if node.required_str("type")? == "table" => node.required_str("name"),
+        None => Err(node.unknown("datasource type", node.required_str("type")?, &["table"])),
+    }
+}
+
+/// Reads one interval, a list, or an object that holds a list.
+pub(crate) fn intervals(node: &Node) -> Result<Vec<Interval>> {
+    if node.json.is_object() && node.required_str("type")? != "intervals" {
+        return Err(node.locate(Error::unsupported("this type of [intervals]")));
+    }
+    let list = if node.json.is_object() { node.require("intervals")? } else { node.clone() };
+    list.items().iter().map(|interval| interval.parsed(|text| Interval::parse(text, &Zone::UTC))).collect()
+}

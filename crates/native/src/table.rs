@@ -1,0 +1,84 @@
+//! Named columns, and the dimension specs that pick from them.
+
+use ogham_functions::Expr;
+use ogham_functions::library::text::SortOrder;
+use ogham_plan::Relation;
+use ogham_types::json::Node;
+use ogham_types::{Result, TIME_COLUMN, Type, did_you_mean, quoted};
+
+#[derive(Clone, Default)]
+pub(crate) struct Table {
+    pub names: Vec<String>,
+    pub exprs: Vec<Expr>,
+}
+
+pub(crate) const VALUE_TYPES: [(&str, Type); 4] =
+    [("STRING", Type::String), ("LONG", Type::Long), ("FLOAT", Type::Float), ("DOUBLE", Type::Double)];
+
+impl Table {
+    pub fn of(relation: &Relation) -> Self {
+        Self { names: relation.names.clone(), exprs: relation.plan.columns() }
+    }
+
+    pub fn find(&self, name: &str) -> Option<Expr> {
+        self.names.iter().position(|known| known == name).map(|index| self.exprs[index].clone())
+    }
+
+    /// A stored column. In a native query, one that does not exist is null.
+    pub fn column(&self, name: &str) -> Expr {
+        self.find(name).unwrap_or(Expr::null(Type::String))
+    }
+
+    pub fn time(&self) -> Expr {
+        self.column(TIME_COLUMN)
+    }
+
+    /// The result column that `name` names, which must exist.
+    pub fn output(&self, name: &Node) -> Result<Expr> {
+        let text = name.str()?;
+        self.find(text).ok_or_else(|| {
+            let hint = did_you_mean(text, self.names.iter().map(String::as_str));
+            name.error(format_args!(
+                "{} is not a dimension, aggregator or post-aggregator of this query{hint}",
+                quoted(text)
+            ))
+        })
+    }
+
+    /// Adds a result column, whose name must be new.
+    pub fn add(&mut self, node: &Node, name: &str, expr: Expr) -> Result<()> {
+        if self.find(name).is_some() {
+            return Err(node.error(format_args!("the name {} is used twice; give each output its own", quoted(name))));
+        }
+        self.names.push(name.to_owned());
+        self.exprs.push(expr);
+        Ok(())
+    }
+
+    /// Reads a column's name or a spec of type `default`, and returns the output's name and value.
+    pub fn dimension<'a>(&self, node: &Node<'a>) -> Result<(&'a str, Expr)> {
+        let (name, output, ty) = if let Some(name) = node.json.as_str() {
+            (name, name, Type::String)
+        } else {
+            node.optional("type", |ty| ty.choice("dimension spec", &[("default", ())]))?;
+            node.refuse(&["extractionFn"])?;
+            let name = node.required_str("dimension")?;
+            let ty = node.optional("outputType", |ty| ty.choice("output type", &VALUE_TYPES))?;
+            (name, node.optional("outputName", Node::str)?.unwrap_or(name), ty.unwrap_or(Type::String))
+        };
+        Ok((output, self.column(name).cast(ty).map_err(|error| node.locate(error))?))
+    }
+}
+
+/// Reads a sort order, given by name or as an object with a `type`.
+pub(crate) fn sort_order(parent: &Node, key: &str) -> Result<SortOrder> {
+    use SortOrder::*;
+    let Some(node) = parent.get(key) else { return Ok(Lexicographic) };
+    let name = if node.json.is_object() { node.require("type")? } else { node };
+    name.choice("sort order", &[("lexicographic", Lexicographic), ("numeric", Numeric), ("strlen", Strlen)])
+}
+
+/// Expressions that sort a dimension in this order. Druid sorts numbers as text unless told otherwise.
+pub(crate) fn order_keys(dimension: Expr, order: SortOrder) -> Result<Vec<Expr>> {
+    if order == SortOrder::Numeric && dimension.ty().is_number() { Ok(vec![dimension]) } else { order.keys(dimension) }
+}

@@ -1,0 +1,57 @@
+//! The logical plan that SQL and native queries both become, and what they share on the way in and out.
+
+mod context;
+mod output;
+mod plan;
+
+use std::any::Any;
+use std::sync::Arc;
+
+use ogham_types::time::Interval;
+use ogham_types::{Batch, Column, Result};
+
+pub use context::QueryContext;
+pub use output::Output;
+pub use plan::{Plan, SortKey, TableScan};
+
+/// A datasource as of one commit.
+pub trait Datasource: Any + Send + Sync {
+    fn name(&self) -> &str;
+    /// `__time` first.
+    fn columns(&self) -> &[Column];
+    /// The columns that some segment stores as a metric.
+    fn metrics(&self) -> &[String];
+    /// For each visible stretch of each segment: its time chunk, and the times from its first row to its last.
+    fn spans(&self) -> Vec<(Interval, Interval)>;
+}
+
+/// A plan with names for its columns.
+#[derive(Clone)]
+pub struct Relation {
+    pub plan: Plan,
+    pub names: Vec<String>,
+}
+
+pub type Batches = Box<dyn Iterator<Item = Result<Batch>>>;
+
+/// What a front end needs of the server, for one query. Each datasource stays as it was when first looked up.
+pub trait Session {
+    fn datasource(&self, name: &str) -> Option<Arc<dyn Datasource>>;
+    /// A table of `sys` or `INFORMATION_SCHEMA`.
+    fn system_table(&self, schema: &str, name: &str) -> Result<Option<Relation>>;
+    fn table_names(&self, schema: &str) -> Vec<String>;
+    fn run(&self, plan: &Plan) -> Result<Batches>;
+}
+
+impl Relation {
+    pub fn of_datasource(datasource: Arc<dyn Datasource>) -> Self {
+        Self {
+            names: datasource.columns().iter().map(|column| column.name.clone()).collect(),
+            plan: Plan::scan(datasource),
+        }
+    }
+
+    pub fn columns(&self) -> Vec<Column> {
+        self.names.iter().zip(self.plan.types()).map(|(name, ty)| Column::new(name, ty)).collect()
+    }
+}

@@ -1,0 +1,140 @@
+//! Fitting an expression to one segment: its own columns and types, and its dictionaries.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, UInt32Array};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute;
+use ogham_functions::{Expr, Function, combine};
+use ogham_segment::{ColumnReader, Rows, Segment, Strings};
+use ogham_types::{Column, Result, Type};
+
+/// The query's columns as one segment has them.
+pub(crate) struct Binder {
+    readers: Vec<Option<ColumnReader>>,
+    /// At most this many rows will be read, so a larger dictionary is not worth evaluating.
+    rows: usize,
+}
+
+/// An expression that can be evaluated at rows of a segment.
+pub(crate) struct Bound {
+    expr: Expr,
+    inputs: Vec<Input>,
+}
+
+enum Input {
+    Stored(ColumnReader),
+    /// A function of one string column, with its result for each dictionary entry.
+    PerEntry(Arc<Strings>, ArrayRef),
+}
+
+impl Binder {
+    pub fn new(segment: &Segment, columns: &[Column], rows: usize) -> Result<Self> {
+        let readers = columns.iter().map(|column| Ok(segment.column(&column.name)?.cloned())).collect::<Result<_>>()?;
+        Ok(Self { readers, rows })
+    }
+
+    pub fn expect_at_most(&mut self, rows: usize) {
+        self.rows = rows;
+    }
+
+    pub fn reader(&self, column: usize) -> Option<&ColumnReader> {
+        self.readers[column].as_ref()
+    }
+
+    /// Makes null of the columns that the segment lacks, and casts those that it stores as another type.
+    pub fn localize(&self, expr: &Expr) -> Expr {
+        expr.substitute(&mut |index, ty| match self.reader(index).map(ColumnReader::ty) {
+            None => Expr::null(ty),
+            Some(stored) if stored.arrow() == ty.arrow() => Expr::column(index, ty),
+            Some(stored) => Expr::Call { function: Function::Cast, args: vec![Expr::column(index, stored)], ty },
+        })
+    }
+
+    /// If a localized expression is a function of each value of one string column: that column, and the function,
+    /// whose one column is the value.
+    pub fn function_of_strings(&self, expr: &Expr) -> Option<(&Arc<Strings>, Expr)> {
+        let ColumnReader::Strings(strings) = self.reader(expr.only_column()?)? else { return None };
+        let value = Expr::column(0, Type::String);
+        let is_the_column = |arg: &Expr| match arg {
+            Expr::Call { function: Function::Cast, args, ty: Type::MultiString } => args[0].as_column().is_some(),
+            _ => arg.as_column().is_some(),
+        };
+        let function = match expr {
+            _ if is_the_column(expr) => value,
+            Expr::Call { function: Function::Each(body), args, .. } if matches!(&args[..], [arg] if is_the_column(arg)) => {
+                (**body).clone()
+            }
+            _ if strings.is_multi_value() || expr.ty() == Type::MultiString => return None,
+            _ => expr.substitute(&mut |_, _| value.clone()),
+        };
+        Some((strings, function))
+    }
+
+    /// `None` where that is not worth it, or fails: an entry may fail though no row that is asked for has it.
+    pub fn evaluate_entries(&self, strings: &Strings, function: &Expr) -> Result<Option<ArrayRef>> {
+        let dictionary = strings.dictionary();
+        if dictionary.id_count() > self.rows.saturating_mul(2) {
+            return Ok(None);
+        }
+        Ok(function.evaluate(&[Arc::new(dictionary.entries()?)], dictionary.id_count()).ok())
+    }
+
+    /// Binds a localized expression.
+    pub fn bind(&self, expr: &Expr) -> Result<Bound> {
+        let (mut inputs, mut sources) = (Vec::new(), Vec::new());
+        let expr = expr.rewrite(&mut |part| {
+            if let Some(known) = sources.iter().position(|source| source == part) {
+                return Ok(Some(Expr::column(known, part.ty())));
+            }
+            let input = match (part.as_column(), self.function_of_strings(part)) {
+                (Some(column), _) => self.reader(column).cloned().map(Input::Stored),
+                (None, Some((strings, function))) if strings.is_multi_value() || part.ty() != Type::MultiString => {
+                    self.evaluate_entries(strings, &function)?.map(|results| Input::PerEntry(strings.clone(), results))
+                }
+                _ => None,
+            };
+            Ok(input.map(|input| {
+                inputs.push(input);
+                sources.push(part.clone());
+                Expr::column(inputs.len() - 1, part.ty())
+            }))
+        })?;
+        Ok(Bound { expr, inputs })
+    }
+}
+
+impl Bound {
+    pub fn evaluate(&self, rows: &Rows) -> Result<ArrayRef> {
+        self.evaluate_where(rows, None)
+    }
+
+    /// With `needed`, a failure at any other row does not count.
+    pub fn evaluate_where(&self, rows: &Rows, needed: Option<&NullBuffer>) -> Result<ArrayRef> {
+        if let (Expr::Column { .. }, [input]) = (&self.expr, &self.inputs[..]) {
+            return input.read(rows);
+        }
+        let columns = self.inputs.iter().map(|input| input.read(rows)).collect::<Result<Vec<_>>>()?;
+        match needed {
+            Some(needed) => self.expr.evaluate_where(needed.inner(), &columns),
+            None => self.expr.evaluate(&columns, rows.len()),
+        }
+    }
+}
+
+impl Input {
+    fn read(&self, rows: &Rows) -> Result<ArrayRef> {
+        let (strings, results) = match self {
+            Self::Stored(reader) => return reader.read(rows),
+            Self::PerEntry(strings, results) => (strings, results),
+        };
+        let (ids, offsets) = strings.read_ids(rows);
+        let values = compute::take(results, &UInt32Array::from(ids), None)?;
+        Ok(match offsets {
+            Some(offsets) => {
+                combine(values, OffsetBuffer::new(offsets.into_iter().map(|offset| offset as i32).collect()))
+            }
+            None => values,
+        })
+    }
+}

@@ -1,0 +1,50 @@
+//! The fused scan: filter, group and aggregate inside segments, on dictionary ids and packed numbers.
+//!
+//! ```text
+//! time ranges ─ row ranges ─ morsels ─┬ block masks ─ surviving rows ─ key codes ─ group numbers ─ accumulators
+//!                                     └ … on each idle core; the partial results are merged at the end
+//! ```
+//! Strings are made only for the rows and groups that are returned.
+
+mod aggregate;
+mod binding;
+mod groups;
+mod keys;
+mod predicate;
+mod ranges;
+mod rows;
+mod selection;
+mod shared_ids;
+mod time;
+mod workers;
+
+use std::sync::Arc;
+
+use ogham_functions::Expr;
+use ogham_segment::Segment;
+use ogham_types::time::Interval;
+use ogham_types::{Cancel, Column};
+
+pub use aggregate::{Grouped, Grouping, Top};
+pub use rows::{RowScan, TimeOrder};
+pub use shared_ids::{SharedIdCache, Vocabulary};
+pub use time::split_time_filter;
+pub use workers::Workers;
+
+/// The rows of some segments that pass a filter. Expressions refer to `columns` by position.
+#[derive(Clone)]
+pub struct Scan {
+    pub columns: Vec<Column>,
+    pub segments: Vec<SegmentSlice>,
+    pub filter: Expr,
+    pub workers: Workers,
+    pub cancel: Cancel,
+}
+
+/// A segment, and the times in it that are both visible and asked for.
+#[derive(Clone)]
+pub struct SegmentSlice {
+    pub segment: Arc<Segment>,
+    /// Condensed, and within the times of the segment's rows.
+    pub times: Vec<Interval>,
+}

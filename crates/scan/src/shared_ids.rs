@@ -1,0 +1,114 @@
+//! Ids that mean the same string in every segment of a datasource, so that groups meet without comparing text.
+//!
+//! They are an index: built from dictionaries alone, kept within a budget, and built again if they were let go.
+
+use std::sync::Arc;
+
+use arrow::array::StringArray;
+use hashbrown::HashMap;
+use ogham_segment::{Dictionary, NULL_ID};
+use ogham_types::{Budget, Claim, Interner, Result};
+use parking_lot::{Mutex, RwLock};
+
+/// The shared id of each of a segment's own; `None` where they are the same.
+pub(crate) type IdMap = Option<Arc<[u32]>>;
+
+#[derive(Default)]
+pub(crate) struct SharedIds {
+    inner: RwLock<Inner>,
+}
+
+#[derive(Default)]
+struct Inner {
+    strings: Interner,
+    maps: HashMap<String, IdMap>,
+    map_bytes: usize,
+}
+
+impl SharedIds {
+    /// One more than the greatest id.
+    pub fn id_count(&self) -> usize {
+        self.inner.read().strings.len() + 1
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        let inner = self.inner.read();
+        inner.strings.size_bytes() + inner.map_bytes
+    }
+
+    pub fn intern(&self, texts: &StringArray) -> Vec<u32> {
+        let strings = &mut self.inner.write().strings;
+        texts.iter().map(|text| text.map_or(NULL_ID, |text| strings.intern(text) + 1)).collect()
+    }
+
+    pub fn map_of(&self, segment: &str, dictionary: &Dictionary) -> Result<IdMap> {
+        if let Some(map) = self.inner.read().maps.get(segment) {
+            return Ok(map.clone());
+        }
+        let ids = self.intern(&dictionary.entries()?);
+        let map: IdMap = (0..).zip(&ids).any(|(own, &shared)| own != shared).then(|| ids.into());
+        let mut inner = self.inner.write();
+        inner.map_bytes += segment.len() + 64 + map.as_ref().map_or(0, |map| map.len() * 4);
+        inner.maps.insert(segment.to_owned(), map.clone());
+        Ok(map)
+    }
+
+    pub fn texts(&self, ids: impl Iterator<Item = u64>) -> StringArray {
+        let strings = &self.inner.read().strings;
+        ids.map(|id| Some(strings.get(id.checked_sub(1)? as u32))).collect()
+    }
+}
+
+/// The shared ids of every column that has been grouped by.
+pub struct SharedIdCache {
+    budget: Budget,
+    columns: Mutex<HashMap<(String, String), Cached>>,
+}
+
+#[derive(Default)]
+struct Cached {
+    generation: i64,
+    ids: Arc<SharedIds>,
+    claim: Option<Claim>,
+}
+
+/// One datasource's part of the cache.
+#[derive(Clone)]
+pub struct Vocabulary {
+    pub cache: Arc<SharedIdCache>,
+    pub datasource: String,
+    /// Changes when segments leave the datasource, so that their strings do not linger.
+    pub generation: i64,
+}
+
+impl SharedIdCache {
+    pub fn new(budget: Budget) -> Self {
+        Self { budget, columns: Mutex::default() }
+    }
+}
+
+impl Vocabulary {
+    pub(crate) fn of_column(&self, column: &str) -> Arc<SharedIds> {
+        let mut columns = self.cache.columns.lock();
+        let cached = columns.entry((self.datasource.clone(), column.to_owned())).or_default();
+        if cached.generation < self.generation {
+            *cached = Cached { generation: self.generation, ..Cached::default() };
+        }
+        cached.ids.clone()
+    }
+
+    /// Charges a column's ids to the budget. To make room the other columns are let go, and at last this one.
+    pub(crate) fn settle(&self, column: &str, ids: &SharedIds) {
+        let (key, size_bytes) = ((self.datasource.clone(), column.to_owned()), ids.size_bytes());
+        let mut columns = self.cache.columns.lock();
+        let Some(mut cached) = columns.remove(&key) else { return };
+        cached.claim = None;
+        cached.claim = self.cache.budget.claim(size_bytes).or_else(|| {
+            columns.clear();
+            self.cache.budget.claim(size_bytes)
+        });
+        if cached.claim.is_some() {
+            columns.insert(key, cached);
+        }
+    }
+}

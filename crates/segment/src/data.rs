@@ -1,0 +1,234 @@
+//! Whole columns in memory, on their way into a segment.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, StringArray, UInt32Array};
+use arrow::buffer::{BooleanBuffer, OffsetBuffer};
+use arrow::compute;
+use arrow::datatypes::DataType;
+use ogham_types::{Error, Interner, Result, Type};
+
+use crate::dictionary::NULL_ID;
+use crate::packed::Rows;
+use crate::strings::into_rows;
+
+#[derive(Clone, Debug)]
+pub enum ColumnData {
+    /// Numbers or sketches.
+    Plain(ArrayRef),
+    Strings(StringData),
+}
+
+#[derive(Clone, Debug)]
+pub struct StringData {
+    /// The value of each id, starting with null.
+    pub entries: StringArray,
+    pub ids: Vec<u32>,
+    /// For multi-value rows: where each starts in `ids`, and where the last ends. No row is empty.
+    pub offsets: Option<Vec<u32>>,
+}
+
+impl ColumnData {
+    pub fn from_array(array: ArrayRef) -> Result<Self> {
+        let (strings, offsets) = match array.data_type() {
+            DataType::Utf8 => (array, None),
+            DataType::List(_) => {
+                let lists = array.as_list::<i32>();
+                let (first, last) = (lists.offsets()[0], lists.offsets()[lists.len()]);
+                let offsets = lists.offsets().iter().map(|&offset| (offset - first) as u32).collect();
+                (lists.values().slice(first as usize, (last - first) as usize), Some(offsets))
+            }
+            _ => return Ok(Self::Plain(array)),
+        };
+        let mut interner = Interner::default();
+        let id = |value: Option<&str>| value.map_or(NULL_ID, |value| interner.intern(value) + 1);
+        let ids = strings.as_string::<i32>().iter().map(id).collect();
+        Ok(Self::Strings(StringData::new(interner, ids, offsets)?))
+    }
+
+    pub fn to_array(&self) -> Result<ArrayRef> {
+        match self {
+            Self::Plain(array) => Ok(array.clone()),
+            Self::Strings(data) => {
+                Ok(into_rows(Arc::new(take_strings(&data.entries, &data.ids)?), data.offsets.as_deref()))
+            }
+        }
+    }
+
+    pub fn ty(&self) -> Type {
+        match self {
+            Self::Strings(data) if data.offsets.is_some() => Type::MultiString,
+            Self::Strings(_) => Type::String,
+            Self::Plain(array) => match array.data_type() {
+                DataType::Float32 => Type::Float,
+                DataType::Float64 => Type::Double,
+                DataType::Binary => Type::HyperUnique,
+                _ => Type::Long,
+            },
+        }
+    }
+
+    pub fn rows(&self) -> usize {
+        match self {
+            Self::Plain(array) => array.len(),
+            Self::Strings(data) => data.rows(),
+        }
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        match self {
+            Self::Plain(array) => array.get_buffer_memory_size(),
+            Self::Strings(data) => {
+                data.entries.get_buffer_memory_size() + 4 * (data.ids.len() + data.offsets.as_ref().map_or(0, Vec::len))
+            }
+        }
+    }
+
+    /// The rows at these positions, which may come in any order.
+    pub fn take(&self, rows: &Rows) -> Result<Self> {
+        Ok(match (self, rows) {
+            (Self::Plain(array), Rows::Range(range)) => Self::Plain(array.slice(range.start, range.len())),
+            (Self::Plain(array), Rows::At(rows)) => {
+                Self::Plain(compute::take(array, &UInt32Array::from(rows.to_vec()), None)?)
+            }
+            (Self::Strings(data), _) => Self::Strings(data.take(rows)),
+        })
+    }
+
+    /// Joins columns of one type, end to end. Strings get a sorted dictionary of the values that are used.
+    pub fn concat(parts: impl IntoIterator<Item = Result<Self>>) -> Result<Self> {
+        let (mut arrays, mut strings) = (Vec::new(), StringsJoiner::default());
+        for part in parts {
+            match part? {
+                Self::Plain(array) => arrays.push(array),
+                Self::Strings(data) => strings.push(&data),
+            }
+        }
+        if arrays.is_empty() {
+            return strings.finish().map(Self::Strings);
+        }
+        assert!(strings.ids.is_empty(), "parts are cast to one type before they are joined");
+        let joined = compute::concat(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>());
+        joined
+            .map(Self::Plain)
+            .map_err(|_| Error::limit("a column takes over 2 GiB in one segment; lower maxRowsPerSegment"))
+    }
+}
+
+impl StringData {
+    /// `ids` are one more than the interner's numbers, or [`NULL_ID`].
+    pub fn new(interner: Interner, ids: Vec<u32>, offsets: Option<Vec<u32>>) -> Result<Self> {
+        Ok(Self { entries: behind_null(interner.into_array()?), ids, offsets })
+    }
+
+    pub fn rows(&self) -> usize {
+        self.offsets.as_ref().map_or(self.ids.len(), |offsets| offsets.len() - 1)
+    }
+
+    pub fn id_count(&self) -> usize {
+        self.entries.len()
+    }
+
+    #[inline]
+    pub fn row(&self, row: usize) -> &[u32] {
+        match &self.offsets {
+            Some(offsets) => &self.ids[offsets[row] as usize..offsets[row + 1] as usize],
+            None => &self.ids[row..=row],
+        }
+    }
+
+    fn take(&self, rows: &Rows) -> Self {
+        let (ids, offsets) = match (&self.offsets, rows) {
+            (None, Rows::Range(range)) => (self.ids[range.clone()].to_vec(), None),
+            (None, Rows::At(rows)) => (rows.iter().map(|&row| self.ids[row as usize]).collect(), None),
+            (Some(_), _) => {
+                let (mut ids, mut offsets) = (Vec::new(), vec![0]);
+                for row in rows.iter() {
+                    ids.extend_from_slice(self.row(row));
+                    offsets.push(ids.len() as u32);
+                }
+                (ids, Some(offsets))
+            }
+        };
+        Self { entries: self.entries.clone(), ids, offsets }
+    }
+}
+
+#[derive(Default)]
+struct StringsJoiner {
+    interner: Interner,
+    ids: Vec<u32>,
+    offsets: Option<Vec<u32>>,
+}
+
+impl StringsJoiner {
+    fn push(&mut self, data: &StringData) {
+        const UNSEEN: u32 = u32::MAX;
+        let start = self.ids.len() as u32;
+        if data.ids.len() > data.rows() || self.offsets.is_some() {
+            let offsets = self.offsets.get_or_insert_with(|| (0..=start).collect());
+            match &data.offsets {
+                Some(own) => offsets.extend(own[1..].iter().map(|end| start + end)),
+                None => offsets.extend(start + 1..=start + data.ids.len() as u32),
+            }
+        }
+        let mut new_ids = vec![UNSEEN; data.id_count()];
+        new_ids[NULL_ID as usize] = NULL_ID;
+        self.ids.extend(data.ids.iter().map(|&id| {
+            let new_id = &mut new_ids[id as usize];
+            if *new_id == UNSEEN {
+                *new_id = self.interner.intern(data.entries.value(id as usize)) + 1;
+            }
+            *new_id
+        }));
+    }
+
+    fn finish(mut self) -> Result<StringData> {
+        let unsorted = self.interner.into_array()?;
+        let order = sorted_order(&unsorted);
+        let mut new_ids = vec![NULL_ID; order.len() + 1];
+        (1..).zip(&order).for_each(|(new_id, &position)| new_ids[position as usize + 1] = new_id);
+        self.ids.iter_mut().for_each(|id| *id = new_ids[*id as usize]);
+        Ok(StringData { entries: behind_null(take_strings(&unsorted, &order)?), ids: self.ids, offsets: self.offsets })
+    }
+}
+
+fn behind_null(strings: StringArray) -> StringArray {
+    let (offsets, text, _) = strings.into_parts();
+    let is_valid = BooleanBuffer::collect_bool(offsets.len(), |id| id != NULL_ID as usize);
+    let offsets = OffsetBuffer::new(std::iter::once(0).chain(offsets.iter().copied()).collect());
+    StringArray::new(offsets, text, Some(is_valid.into()))
+}
+
+pub(crate) fn take_strings(entries: &StringArray, ids: &[u32]) -> Result<StringArray> {
+    let taken = compute::take(entries, &UInt32Array::from(ids.to_vec()), None);
+    Ok(taken.map_err(|_| Error::limit("one batch of strings takes over 2 GiB"))?.as_string().clone())
+}
+
+/// Sorts distinct strings eight bytes at a time, so that comparisons touch no text.
+fn sorted_order(strings: &StringArray) -> Vec<u32> {
+    let mut keyed: Vec<(u64, u32)> = (0..strings.len() as u32).map(|position| (0, position)).collect();
+    let bytes = |position: u32| strings.value(position as usize).as_bytes();
+    let mut pending = vec![(0..keyed.len(), 0)];
+    while let Some((range, depth)) = pending.pop() {
+        let (mut start, run) = (range.start, &mut keyed[range]);
+        if run.len() <= 4 || run.iter().all(|&(_, position)| bytes(position).len() <= depth) {
+            run.sort_unstable_by_key(|&(_, position)| bytes(position));
+            continue;
+        }
+        for (key, position) in run.iter_mut() {
+            let rest = bytes(*position).get(depth..).unwrap_or_default();
+            *key = u64::from_be_bytes(
+                rest.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|i| *rest.get(i).unwrap_or(&0))),
+            );
+        }
+        run.sort_unstable_by_key(|&(key, _)| key);
+        for ties in run.chunk_by(|a, b| a.0 == b.0) {
+            if ties.len() > 1 {
+                pending.push((start..start + ties.len(), depth + 8));
+            }
+            start += ties.len();
+        }
+    }
+    keyed.into_iter().map(|(_, position)| position).collect()
+}

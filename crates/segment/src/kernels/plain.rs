@@ -1,0 +1,52 @@
+//! The kernels without SIMD instructions of their own.
+
+/// Appends codes of `width` bits, and zeros up to a whole group of 64.
+pub fn pack(codes: impl ExactSizeIterator<Item = u64>, width: u32, out: &mut Vec<u8>) {
+    let end = out.len() + codes.len().div_ceil(64) * 8 * width as usize;
+    out.reserve(end - out.len());
+    let (mut pending, mut pending_bits) = (0_u64, 0);
+    for code in codes {
+        pending |= code << pending_bits;
+        pending_bits += width;
+        if pending_bits >= 64 {
+            out.extend_from_slice(&pending.to_le_bytes());
+            pending_bits -= 64;
+            pending = code.checked_shr(width - pending_bits).unwrap_or(0);
+        }
+    }
+    out.extend_from_slice(&pending.to_le_bytes());
+    out.resize(end, 0);
+}
+
+#[inline(always)]
+pub fn code_at(packed: &[u8], width: u32, index: usize) -> u64 {
+    let bit = index * width as usize;
+    let word = u64::from_le_bytes(*packed[bit / 8..].first_chunk().expect("packed codes are padded"));
+    (word >> (bit % 8)) & u64::MAX.unbounded_shr(64 - width)
+}
+
+pub fn unpack(packed: &[u8], width: u32, out: &mut [[u32; 64]]) {
+    for (index, code) in out.as_flattened_mut().iter_mut().enumerate() {
+        *code = code_at(packed, width, index) as u32;
+    }
+}
+
+pub fn select(packed: &[u8], width: u32, low: u32, span: u32, mask: &mut [u64]) {
+    for (group, word) in mask.iter_mut().enumerate() {
+        for bit in 0..64 {
+            let code = code_at(packed, width, group * 64 + bit) as u32;
+            *word |= u64::from(code.wrapping_sub(low) <= span) << bit;
+        }
+    }
+}
+
+pub fn positions(mask: &[u64], first: u32, out: &mut Vec<u32>) {
+    for (group, &(mut word)) in mask.iter().enumerate() {
+        let base = first + group as u32 * 64;
+        out.extend((0..word.count_ones()).map(|_| {
+            let position = base + word.trailing_zeros();
+            word &= word - 1;
+            position
+        }));
+    }
+}

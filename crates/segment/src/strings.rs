@@ -1,0 +1,145 @@
+//! String columns: a dictionary, an id for each value, and for multi-value rows their lengths.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, ListArray};
+use arrow::buffer::OffsetBuffer;
+use bytes::Bytes;
+use ogham_types::{Result, Type};
+
+use crate::data::StringData;
+use crate::dictionary::{Dictionary, NULL_ID};
+use crate::error::{SegmentError, ensure};
+use crate::index::Index;
+use crate::packed::{BLOCK_ROWS, Packed, Rows};
+
+#[derive(Debug)]
+pub struct Strings {
+    dictionary: Dictionary,
+    ids: Packed,
+    has_nulls: bool,
+    lengths: Option<Lengths>,
+    index: Option<Index>,
+}
+
+#[derive(Debug)]
+struct Lengths {
+    packed: Packed,
+    /// Where among the ids each block of rows starts.
+    block_starts: Vec<u32>,
+}
+
+impl Strings {
+    pub(crate) fn open(
+        rows: usize,
+        dictionary: Dictionary,
+        ids: Bytes,
+        lengths: Option<Bytes>,
+        index: Option<Bytes>,
+    ) -> Result<Self, SegmentError> {
+        let ids = Packed::open(ids)?;
+        let bounds = ids.bounds().unwrap_or(0..=0);
+        ensure(
+            *bounds.start() >= 0 && *bounds.end() < dictionary.id_count() as i64,
+            "an id lies outside its dictionary",
+        )?;
+        let lengths = lengths.map(|lengths| Lengths::open(lengths, rows, ids.len())).transpose()?;
+        ensure(lengths.is_some() || ids.len() == rows, "a column of strings has the wrong length")?;
+        let has_nulls = *bounds.start() == i64::from(NULL_ID);
+        Ok(Self { dictionary, ids, has_nulls, lengths, index: index.map(Index::open).transpose()? })
+    }
+
+    pub fn dictionary(&self) -> &Dictionary {
+        &self.dictionary
+    }
+
+    /// One id for each row, unless the column is multi-value.
+    pub fn ids(&self) -> &Packed {
+        &self.ids
+    }
+
+    pub fn is_multi_value(&self) -> bool {
+        self.lengths.is_some()
+    }
+
+    pub fn has_nulls(&self) -> bool {
+        self.has_nulls
+    }
+
+    /// The rows that have any of `ids`, in order, if the index holds them all.
+    pub fn indexed_rows(&self, ids: impl Iterator<Item = u32>) -> Result<Option<Vec<u32>>> {
+        Ok(self.index.as_ref().map(|index| index.rows_of(ids)).transpose()?.flatten())
+    }
+
+    /// The ids of the rows' values. For a multi-value column, also where each row starts among them, and the end.
+    pub fn read_ids(&self, rows: &Rows) -> (Vec<u32>, Option<Vec<u32>>) {
+        let Some(lengths) = &self.lengths else { return (self.ids.read_above(0, rows), None) };
+        let (mut positions, mut offsets) = (Vec::with_capacity(rows.len() * 2), Vec::with_capacity(rows.len() + 1));
+        let (mut block, mut starts) = (usize::MAX, Vec::new());
+        offsets.push(0);
+        for row in rows.iter() {
+            if row / BLOCK_ROWS != block {
+                block = row / BLOCK_ROWS;
+                starts = lengths.starts(block);
+            }
+            positions.extend(starts[row % BLOCK_ROWS]..starts[row % BLOCK_ROWS + 1]);
+            offsets.push(positions.len() as u32);
+        }
+        // A repeated row steps back among the ids, which a read by block cannot do.
+        let ids = if positions.is_sorted() {
+            self.ids.read_above(0, &Rows::At(&positions))
+        } else {
+            positions.iter().map(|&position| self.ids.get(position as usize) as u32).collect()
+        };
+        (ids, Some(offsets))
+    }
+
+    pub fn read(&self, rows: &Rows) -> Result<ArrayRef> {
+        let (ids, offsets) = self.read_ids(rows);
+        Ok(into_rows(Arc::new(self.dictionary.take(&ids)?), offsets.as_deref()))
+    }
+
+    /// The rows with a dictionary of only their own values.
+    pub(crate) fn read_data(&self, rows: &Rows) -> Result<StringData> {
+        let (mut ids, offsets) = self.read_ids(rows);
+        let mut new_ids = vec![0; self.dictionary.id_count()];
+        new_ids[NULL_ID as usize] = 1;
+        ids.iter().for_each(|&id| new_ids[id as usize] = 1);
+        let used: Vec<u32> = (0..new_ids.len() as u32).filter(|&id| new_ids[id as usize] == 1).collect();
+        (0..).zip(&used).for_each(|(new_id, &id)| new_ids[id as usize] = new_id);
+        ids.iter_mut().for_each(|id| *id = new_ids[*id as usize]);
+        Ok(StringData { entries: self.dictionary.decode(used.into_iter())?, ids, offsets })
+    }
+}
+
+/// Gathers strings into multi-value rows, if there are offsets.
+pub fn into_rows(values: ArrayRef, offsets: Option<&[u32]>) -> ArrayRef {
+    let Some(offsets) = offsets else { return values };
+    let offsets = OffsetBuffer::new(offsets.iter().map(|&offset| offset as i32).collect());
+    Arc::new(ListArray::new(Type::String.list_item(), offsets, values, None))
+}
+
+impl Lengths {
+    fn open(bytes: Bytes, rows: usize, values: usize) -> Result<Self, SegmentError> {
+        let mut lengths = Self { packed: Packed::open(bytes)?, block_starts: vec![0] };
+        for block in 0..lengths.packed.blocks().len() {
+            let starts = lengths.starts(block);
+            lengths.block_starts.extend(starts.last());
+        }
+        let adds_up = lengths.packed.len() == rows && lengths.block_starts.last() == Some(&(values as u32));
+        ensure(adds_up, "the lengths of multi-value rows do not add up")?;
+        Ok(lengths)
+    }
+
+    /// Where each row of a block starts among the ids, and where the last ends.
+    fn starts(&self, block: usize) -> Vec<u32> {
+        let first = block * BLOCK_ROWS;
+        let mut starts = self.packed.read_above(0, &Rows::Range(first..first + self.packed.block_len(block)));
+        starts.push(0);
+        let mut next = self.block_starts[block];
+        for slot in &mut starts {
+            next = next.wrapping_add(std::mem::replace(slot, next));
+        }
+        starts
+    }
+}

@@ -1,0 +1,117 @@
+//! Writing a segment, a column at a time.
+
+use std::io::Write;
+
+use arrow::array::AsArray;
+use arrow::datatypes::Int64Type;
+use ogham_types::time::Interval;
+use ogham_types::{Error, Result, TIME_COLUMN, Type};
+
+use crate::blobs::Blobs;
+use crate::data::ColumnData;
+use crate::dictionary::Dictionary;
+use crate::footer::{ColumnMeta, Encoding, FORMAT_VERSION, Footer, MAGIC, Part};
+use crate::index::Index;
+use crate::numbers::Numbers;
+use crate::packed::Packed;
+
+/// A column as bytes. Encoding is the slow step, and columns can go through it side by side.
+pub struct EncodedColumn {
+    name: String,
+    ty: Type,
+    rows: usize,
+    parts: EncodedParts,
+}
+
+enum EncodedParts {
+    Numbers { values: Vec<u8>, validity: Option<Vec<u8>> },
+    Strings { dictionary: Vec<u8>, ids: Vec<u8>, lengths: Option<Vec<u8>>, index: Option<Vec<u8>> },
+    Blobs { offsets: Vec<u8>, bytes: Vec<u8> },
+}
+
+impl EncodedColumn {
+    /// The dictionary of a string column must be sorted, as [`ColumnData::concat`] leaves it.
+    pub fn new(name: &str, data: &ColumnData, may_index: bool) -> Self {
+        let parts = match data {
+            ColumnData::Plain(array) if data.ty().is_number() => {
+                let (values, validity) = Numbers::encode(array);
+                EncodedParts::Numbers { values, validity }
+            }
+            ColumnData::Plain(array) => {
+                let (offsets, bytes) = Blobs::encode(array.as_binary());
+                EncodedParts::Blobs { offsets, bytes }
+            }
+            ColumnData::Strings(data) => {
+                let ids = Packed::encode_plain(&data.ids);
+                let lengths = |offsets: &Vec<u32>| offsets.windows(2).map(|row| row[1] - row[0]).collect::<Vec<_>>();
+                EncodedParts::Strings {
+                    dictionary: Dictionary::encode(&data.entries),
+                    lengths: data.offsets.as_ref().map(|offsets| Packed::encode_plain(&lengths(offsets))),
+                    index: may_index.then(|| Index::encode(data, ids.len())).flatten(),
+                    ids,
+                }
+            }
+        };
+        Self { name: name.to_owned(), ty: data.ty(), rows: data.rows(), parts }
+    }
+}
+
+pub struct SegmentWriter<W> {
+    out: W,
+    size_bytes: usize,
+    footer: Footer,
+}
+
+impl<W: Write> SegmentWriter<W> {
+    /// Starts a segment with its time column, which has at least one row, no nulls, and ascends.
+    pub fn new(out: W, time: &ColumnData, rollup: Option<serde_json::Value>) -> Result<Self> {
+        let array = time.to_array()?;
+        let times = array.as_primitive::<Int64Type>().values();
+        assert!(times.is_sorted() && !times.is_empty(), "rows are sorted by time before they are written");
+        let span = Interval { start: times[0], end: times[times.len() - 1] + 1 };
+        let mut writer =
+            Self { out, size_bytes: 0, footer: Footer { rows: times.len(), time: span, columns: Vec::new(), rollup } };
+        writer.write(MAGIC)?;
+        writer.push(EncodedColumn::new(TIME_COLUMN, time, false))?;
+        Ok(writer)
+    }
+
+    pub fn push(&mut self, column: EncodedColumn) -> Result<()> {
+        assert_eq!(column.rows, self.footer.rows, "every column has a value for each row");
+        let encoding = match column.parts {
+            EncodedParts::Numbers { values, validity } => {
+                Encoding::Numbers { values: self.write(&values)?, validity: self.write_if_any(validity)? }
+            }
+            EncodedParts::Strings { dictionary, ids, lengths, index } => Encoding::Strings {
+                dictionary: self.write(&dictionary)?,
+                ids: self.write(&ids)?,
+                lengths: self.write_if_any(lengths)?,
+                index: self.write_if_any(index)?,
+            },
+            EncodedParts::Blobs { offsets, bytes } => {
+                Encoding::Blobs { offsets: self.write(&offsets)?, bytes: self.write(&bytes)? }
+            }
+        };
+        self.footer.columns.push(ColumnMeta { name: column.name, ty: column.ty, encoding });
+        Ok(())
+    }
+
+    /// Returns the footer and the segment's size.
+    pub fn finish(mut self) -> Result<(Footer, usize)> {
+        let footer = self.write(&serde_json::to_vec(&self.footer).expect("a footer is plain data"))?;
+        self.write([footer.size_bytes as u32, footer.checksum, FORMAT_VERSION].map(u32::to_le_bytes).as_flattened())?;
+        self.write(MAGIC)?;
+        Ok((self.footer, self.size_bytes))
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<Part> {
+        self.out.write_all(bytes).map_err(|error| Error::storage("write a segment", error))?;
+        let part = Part { offset: self.size_bytes, size_bytes: bytes.len(), checksum: crc32fast::hash(bytes) };
+        self.size_bytes += bytes.len();
+        Ok(part)
+    }
+
+    fn write_if_any(&mut self, bytes: Option<Vec<u8>>) -> Result<Option<Part>> {
+        bytes.map(|bytes| self.write(&bytes)).transpose()
+    }
+}

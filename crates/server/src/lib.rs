@@ -1,0 +1,146 @@
+//! The HTTP API. Every port serves all of it, and every request passes the one guard first.
+
+mod config;
+mod coordinator;
+mod error;
+mod guard;
+mod query;
+mod status;
+mod tasks;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{DefaultBodyLimit, Request};
+use axum::serve::ListenerExt;
+use axum::{Router, ServiceExt, middleware};
+use ogham_engine::Engine;
+use ogham_ingest::Tasks;
+use ogham_input::ReadPolicy;
+use ogham_storage::Store;
+use ogham_types::{Budget, Error, ErrorKind, Result};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tower::Layer;
+use tower_http::catch_panic::CatchPanicLayer;
+use tower_http::normalize_path::NormalizePathLayer;
+
+pub use config::{Config, Listen, default_memory_bytes};
+use error::ApiError;
+use guard::Guard;
+use query::Queries;
+
+/// Queries are parsed and evaluated by recursion, to the depth that their limits allow. Unused stack costs nothing.
+const STACK_BYTES: usize = 64 << 20;
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
+
+/// What the routes share.
+struct App {
+    store: Arc<Store>,
+    engine: Arc<Engine>,
+    tasks: Arc<Tasks>,
+    queries: Queries,
+    memory_bytes: usize,
+}
+
+type Shared = axum::extract::State<Arc<App>>;
+
+pub struct Server {
+    app: Arc<App>,
+    addresses: Vec<SocketAddr>,
+    stop: watch::Sender<bool>,
+    listeners: JoinSet<()>,
+}
+
+/// The runtime that a server needs.
+pub fn runtime() -> Result<tokio::runtime::Runtime> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build();
+    runtime.map_err(|error| Error::internal(format!("cannot start threads: {error}")))
+}
+
+impl Server {
+    /// When this returns, the server answers.
+    pub async fn start(config: Config) -> Result<Self> {
+        let guard = Guard::new(&config)?;
+        // The memory limit is shared out: half to queries, three tenths to ingestion, and a fifth to caches.
+        let tenth = config.memory_bytes / 10;
+        let store = Store::open(&config.data_folder, Budget::new(2 * tenth)).await?;
+        let policy = match (&config.readable_folders[..], config.is_loopback()) {
+            ([], true) => ReadPolicy::new(&[".".into()], false, store.folder())?,
+            (folders, _) => ReadPolicy::new(folders, true, store.folder())?,
+        };
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let app = Arc::new(App {
+            engine: Engine::new(store.clone(), 5 * tenth, cores)?,
+            tasks: Tasks::new(store.clone(), policy, 3 * tenth, cores),
+            queries: Queries::new(config.query_context.clone(), cores)?,
+            memory_bytes: config.memory_bytes,
+            store,
+        });
+
+        let mut server =
+            Self { app, addresses: Vec::new(), stop: watch::Sender::new(false), listeners: JoinSet::new() };
+        for Listen { address, is_optional } in config.listen {
+            match TcpListener::bind(address).await.and_then(|listener| Ok((listener.local_addr()?, listener))) {
+                Ok((bound, listener)) => server.serve(listener, bound, guard.for_listener(bound)),
+                Err(error) if is_optional => tracing::warn!(%address, %error, "not listening on this port of Druid's"),
+                Err(error) => {
+                    return Err(Error::invalid(format!("cannot listen on {address}: {error}; give another --listen")));
+                }
+            }
+        }
+        Ok(server)
+    }
+
+    fn serve(&mut self, listener: TcpListener, address: SocketAddr, guard: Arc<Guard>) {
+        let router = routes()
+            .with_state(self.app.clone())
+            .layer(middleware::from_fn_with_state(guard, guard::check))
+            .layer(CatchPanicLayer::custom(|_| axum::response::IntoResponse::into_response(ApiError::bug())));
+        let service = ServiceExt::<Request>::into_make_service(NormalizePathLayer::trim_trailing_slash().layer(router));
+        let listener = listener.tap_io(|socket| {
+            if let Err(error) = socket.set_nodelay(true) {
+                tracing::debug!(%error, "cannot send small replies at once");
+            }
+        });
+        let mut stop = self.stop.subscribe();
+        let serving = axum::serve(listener, service)
+            .with_graceful_shutdown(async move { drop(stop.wait_for(|&stop| stop).await) });
+        self.listeners.spawn(async move {
+            if let Err(error) = serving.await {
+                tracing::error!(%address, %error, "the listener failed");
+            }
+        });
+        self.addresses.push(address);
+    }
+
+    /// In the order of the configuration.
+    pub fn addresses(&self) -> &[SocketAddr] {
+        &self.addresses
+    }
+
+    /// Takes no more requests, gives those under way a few seconds, and stops the tasks.
+    pub async fn stop(self) {
+        self.stop.send_replace(true);
+        self.app.tasks.shut_down(None);
+        if tokio::time::timeout(SHUTDOWN_GRACE, self.listeners.join_all()).await.is_err() {
+            tracing::warn!("stopping with requests still under way");
+        }
+        self.app.store.catalog().close().await;
+    }
+}
+
+fn routes() -> Router<Arc<App>> {
+    let unknown = |request: Request| async move {
+        let route = ogham_types::quoted(&format!("{} {}", request.method(), request.uri().path()));
+        ApiError(Error::new(ErrorKind::NotFound, format!("the route {route} is unknown or not implemented")))
+    };
+    let routes = Router::new()
+        .merge(status::routes())
+        .merge(query::routes())
+        .merge(tasks::routes())
+        .merge(coordinator::routes());
+    routes.fallback(unknown).layer(DefaultBodyLimit::disable())
+}

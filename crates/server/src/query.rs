@@ -1,0 +1,228 @@
+//! Running a query on a thread of its own, and sending its result.
+//!
+//! A small result goes out whole, so its failure is a proper error reply. A large one is streamed, and a failure
+//! then aborts the transfer, so that no client takes a part for the whole.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Path, RawQuery};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{delete, post};
+use futures::StreamExt;
+use ogham_plan::{Output, QueryContext};
+use ogham_sql::{ResultFormat, SqlRequest};
+use ogham_types::json::{self, Node};
+use ogham_types::{Cancel, Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use serde_json::{Map, Value as Json};
+use tokio::sync::{Semaphore, mpsc};
+
+use crate::coordinator::has_parameter;
+use crate::error::{ApiError, ApiResult, read_body};
+use crate::{App, Shared};
+
+const MAX_QUERY_BYTES: usize = 16 << 20;
+/// Running, waiting, or still sending. Below the runtime's 512 blocking threads, which ingestion needs too.
+const MAX_OPEN_QUERIES: usize = 400;
+const RUNNING_PER_CORE: usize = 4;
+const STALLED_CLIENT: Duration = Duration::from_secs(60);
+
+pub(crate) struct Queries {
+    default_context: Map<String, Json>,
+    running: Arc<Semaphore>,
+    /// By a number of ours, since clients choose ids and may repeat them.
+    open: Mutex<(u64, HashMap<u64, (String, Cancel)>)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Language {
+    Native,
+    Sql,
+}
+
+enum Message {
+    Part(Vec<u8>),
+    Last(Vec<u8>),
+    Failed(Error),
+}
+
+/// Stops the query when the reply is dropped, as it is when the client goes away.
+struct Open {
+    app: Arc<App>,
+    number: u64,
+}
+
+pub(crate) fn routes() -> Router<Arc<App>> {
+    Router::new()
+        .route("/druid/v2", post(native))
+        .route("/druid/v2/sql", post(sql))
+        .route("/druid/v2/{id}", delete(cancel))
+        .route("/druid/v2/sql/{id}", delete(cancel))
+}
+
+impl Queries {
+    pub fn new(default_context: Map<String, Json>, cores: usize) -> Result<Self> {
+        QueryContext::from_json(&Node::root(&Json::Object(default_context.clone())))
+            .map_err(|error| error.within("--query-context"))?;
+        Ok(Self {
+            default_context,
+            running: Arc::new(Semaphore::new(cores * RUNNING_PER_CORE)),
+            open: Mutex::default(),
+        })
+    }
+}
+
+impl Open {
+    fn new(app: &Arc<App>, id: &str, cancel: &Cancel) -> Result<Self> {
+        let (last_number, open) = &mut *app.queries.open.lock();
+        if open.len() >= MAX_OPEN_QUERIES {
+            return Err(Error::new(
+                ErrorKind::Busy,
+                format!("{MAX_OPEN_QUERIES} queries are running or waiting; try again shortly"),
+            ));
+        }
+        *last_number += 1;
+        open.insert(*last_number, (id.to_owned(), cancel.clone()));
+        Ok(Self { app: app.clone(), number: *last_number })
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        if let Some((_, cancel)) = self.app.queries.open.lock().1.remove(&self.number) {
+            cancel.cancel();
+        }
+    }
+}
+
+async fn cancel(app: Shared, Path(id): Path<String>) -> ApiResult<StatusCode> {
+    let open = app.queries.open.lock();
+    let cancelled = open.1.values().filter(|(known, _)| *known == id).map(|(_, cancel)| cancel.cancel()).count();
+    if cancelled > 0 { Ok(StatusCode::ACCEPTED) } else { Err(ApiError::not_found("query", &id)) }
+}
+
+async fn native(app: Shared, RawQuery(query): RawQuery, body: Body) -> ApiResult {
+    let request = json::parse(&read_body(body, MAX_QUERY_BYTES).await?)?;
+    answer(app.0, Language::Native, request, has_parameter(query.as_deref(), "pretty")).await
+}
+
+async fn sql(app: Shared, headers: HeaderMap, body: Body) -> ApiResult {
+    let body = read_body(body, MAX_QUERY_BYTES).await?;
+    let is_text = headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/plain"));
+    let request = match std::str::from_utf8(&body) {
+        Ok(text) if is_text && !text.trim_start().starts_with('{') => serde_json::json!({"query": text}),
+        _ => json::parse(&body)?,
+    };
+    answer(app.0, Language::Sql, request, false).await
+}
+
+async fn answer(app: Arc<App>, language: Language, mut request: Json, is_pretty: bool) -> ApiResult {
+    let arrived = Instant::now();
+    Node::root(&request).object()?.section("context")?;
+    for (key, value) in &app.queries.default_context {
+        if request["context"][key].is_null() {
+            request["context"][key] = value.clone();
+        }
+    }
+    let (root, settings) = (Node::root(&request), Node::root(&request).section("context")?);
+    let context = QueryContext::from_json(&settings)?;
+    let id = settings.get("sqlQueryId").filter(|_| language == Language::Sql).or(settings.get("queryId"));
+    let id = id.map_or_else(
+        || uuid::Uuid::new_v4().to_string(),
+        |id| id.json.as_str().map_or_else(|| id.json.to_string(), str::to_owned),
+    );
+    let headers = reply_headers(&id, (language == Language::Sql).then(|| ResultFormat::from_json(&root)).transpose()?)?;
+
+    let cancel =
+        context.timeout.map_or_else(Cancel::default, |timeout| Cancel::default().with_timeout(arrived, timeout));
+    let open = Open::new(&app, &id, &cancel)?;
+    let (sender, mut messages) = mpsc::channel(2);
+    let turn = app.queries.running.clone().acquire_owned();
+    let turn = tokio::time::timeout(context.timeout.unwrap_or(Duration::MAX), turn).await;
+    tokio::task::spawn_blocking(move || {
+        let mut turn = Some(turn);
+        let mut send = |part| {
+            // From here on the client sets the pace, so the query no longer holds up others.
+            turn = None;
+            let sent =
+                tokio::runtime::Handle::current().block_on(sender.send_timeout(Message::Part(part), STALLED_CLIENT));
+            sent.map_err(|_| Error::new(ErrorKind::Cancelled, "the client stopped reading"))
+        };
+        let mut out = Output::new(&mut send);
+        let outcome = cancel.check().and_then(|()| run(&app, language, &request, &context, cancel, &mut out));
+        drop(sender.blocking_send(outcome.map_or_else(Message::Failed, |()| Message::Last(out.bytes))));
+    });
+
+    let body = match messages.recv().await {
+        None => return Ok((id_headers(headers), ApiError::bug()).into_response()),
+        Some(Message::Failed(error)) => return Ok((id_headers(headers), ApiError(error)).into_response()),
+        Some(Message::Last(whole)) if is_pretty => Body::from(format!("{:#}\n", json::parse(&whole)?)),
+        Some(Message::Last(whole)) => Body::from(whole),
+        Some(Message::Part(first)) => streamed(first, messages, open),
+    };
+    Ok((headers, Response::new(body)).into_response())
+}
+
+fn run(
+    app: &App,
+    language: Language,
+    request: &Json,
+    context: &QueryContext,
+    cancel: Cancel,
+    out: &mut Output,
+) -> Result<()> {
+    let (session, request) = (app.engine.session(context, cancel), Node::root(request));
+    match language {
+        Language::Native => ogham_native::run(&request, &request.section("context")?, context, &session, out),
+        Language::Sql => SqlRequest::from_json(&request, context)?.run(&session, context, out),
+    }
+}
+
+fn streamed(first: Vec<u8>, messages: mpsc::Receiver<Message>, open: Open) -> Body {
+    let rest = futures::stream::unfold(Some((messages, open)), async |state| {
+        let (mut messages, open) = state?;
+        Some(match messages.recv().await.unwrap_or_else(|| Message::Failed(ApiError::bug().0)) {
+            Message::Part(bytes) => (Ok(bytes), Some((messages, open))),
+            Message::Last(bytes) => (Ok(bytes), None),
+            Message::Failed(error) => {
+                tracing::warn!(%error, "a query failed after its first rows were sent");
+                (Err(error), None)
+            }
+        })
+    });
+    Body::from_stream(futures::stream::iter([Ok(first)]).chain(rest))
+}
+
+/// `format` is given for SQL.
+fn reply_headers(id: &str, format: Option<ResultFormat>) -> Result<HeaderMap> {
+    let unusable = |_| {
+        Error::invalid(format!(
+            "the query id {} cannot go in a header; leave out control characters",
+            ogham_types::quoted(id)
+        ))
+    };
+    let id = HeaderValue::from_str(id).map_err(unusable)?;
+    let mut headers = HeaderMap::new();
+    headers.insert(
+        header::CONTENT_TYPE,
+        HeaderValue::from_static(format.map_or("application/json", ResultFormat::content_type)),
+    );
+    headers.extend(format.map(|_| (HeaderName::from_static("x-druid-sql-query-id"), id.clone())));
+    headers
+        .extend(format.filter(|format| format.has_header).map(|_| (HEADER_INCLUDED, HeaderValue::from_static("yes"))));
+    headers.insert("x-druid-query-id", id);
+    Ok(headers)
+}
+
+const HEADER_INCLUDED: HeaderName = HeaderName::from_static("x-druid-sql-header-included");
+
+fn id_headers(mut headers: HeaderMap) -> HeaderMap {
+    headers.remove(header::CONTENT_TYPE);
+    headers.remove(HEADER_INCLUDED);
+    headers
+}

@@ -1,0 +1,77 @@
+//! Replaces and drops whose intervals overlap run one at a time, in the order they came. Appends never wait.
+
+use std::sync::Arc;
+
+use ogham_catalog::Hide;
+use ogham_types::time::Interval;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+#[derive(Default)]
+pub(crate) struct ReplaceQueue {
+    waiting: Mutex<Vec<Arc<Reach>>>,
+    one_left: Notify,
+}
+
+struct Reach {
+    datasource: String,
+    /// Condensed.
+    intervals: Vec<Interval>,
+}
+
+/// A place in the queue, given up when dropped.
+pub struct Replace {
+    queue: Arc<ReplaceQueue>,
+    reach: Arc<Reach>,
+    barrier: i64,
+}
+
+impl ReplaceQueue {
+    pub fn join(
+        self: &Arc<Self>,
+        datasource: &str,
+        intervals: Vec<Interval>,
+        last_commit: impl FnOnce() -> i64,
+    ) -> Replace {
+        let reach = Arc::new(Reach { datasource: datasource.to_owned(), intervals: Interval::condense(intervals) });
+        let mut waiting = self.waiting.lock();
+        waiting.push(reach.clone());
+        Replace { queue: self.clone(), reach, barrier: last_commit() }
+    }
+}
+
+impl Reach {
+    fn overlaps(&self, other: &Self) -> bool {
+        self.datasource == other.datasource
+            && self.intervals.iter().any(|interval| interval.within(&other.intervals).next().is_some())
+    }
+}
+
+impl Replace {
+    fn has_turn(&self) -> bool {
+        let waiting = self.queue.waiting.lock();
+        !waiting.iter().take_while(|ahead| !Arc::ptr_eq(ahead, &self.reach)).any(|ahead| ahead.overlaps(&self.reach))
+    }
+
+    pub async fn wait_for_turn(&self) {
+        loop {
+            let one_left = self.queue.one_left.notified();
+            if self.has_turn() {
+                return;
+            }
+            one_left.await;
+        }
+    }
+
+    /// Hides what these intervals, which lie within the replace's own, held when it was queued.
+    pub fn hide(&self, intervals: Vec<Interval>) -> Hide {
+        Hide { intervals: Interval::condense(intervals), barrier: self.barrier }
+    }
+}
+
+impl Drop for Replace {
+    fn drop(&mut self) {
+        self.queue.waiting.lock().retain(|reach| !Arc::ptr_eq(reach, &self.reach));
+        self.queue.one_left.notify_waiters();
+    }
+}
