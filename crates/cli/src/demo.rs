@@ -37,12 +37,14 @@ pub fn run(Options { listen }: Options) -> Result<()> {
         let url = format!("http://{}", addresses[0]);
         load_history(&Client::new(&url))?;
         let program = std::env::args().next().unwrap_or_else(|| "ogham".into());
-        println!("Ogham is listening on {url}");
-        println!("It holds {EVENTS} generated page views in the datasource `pageviews`. In another terminal, try:\n");
-        println!("  {program} sql --url {url} -e \"{QUERY}\"\n");
-        println!("  curl {url}/druid/v2/sql -H 'Content-Type: application/json' -d '{}'\n", json!({"query": QUERY}));
-        println!("Ctrl-C stops the server and deletes its data.");
-        Ok(())
+        crate::shell::print_line(&format!(
+            "Ogham is listening on {url}\n\
+             It holds {EVENTS} generated page views in the datasource `pageviews`. In another terminal, try:\n\n  \
+             {program} sql --url {url} -e \"{QUERY}\"\n\n  \
+             curl {url}/druid/v2/sql -H 'Content-Type: application/json' -d '{}'\n\n\
+             Ctrl-C stops the server and deletes its data.",
+            json!({"query": QUERY})
+        ))
     })
 }
 

@@ -118,6 +118,13 @@ impl Options {
             data_folder: self.data_dir,
             listen,
             readable_folders: self.allow_read,
+            private_files: self
+                .admin_password_file
+                .iter()
+                .chain(&self.config)
+                .filter(|path| path.is_file())
+                .cloned()
+                .collect(),
             public_urls: self.public_url,
             admin_password: self.admin_password_file.as_deref().map(read_password).transpose()?,
             allows_no_login: self.insecure_no_auth,

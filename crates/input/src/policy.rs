@@ -8,28 +8,23 @@ use ogham_types::{Error, ErrorKind, Result, quoted};
 pub struct ReadPolicy {
     folders: Vec<PathBuf>,
     allows_hidden_files: bool,
-    data_folder: PathBuf,
+    private: Vec<PathBuf>,
 }
 
 impl ReadPolicy {
-    /// Allows everything below `folders` but `data_folder`, which has its links resolved already.
-    pub fn new(folders: &[PathBuf], allows_hidden_files: bool, data_folder: &Path) -> Result<Self> {
-        let resolve = |folder: &PathBuf| {
-            folder
-                .canonicalize()
-                .map_err(|error| Error::invalid(format!("cannot allow reading from {}: {error}", folder.display())))
+    /// Allows everything below `folders` but the server's `private` files and folders.
+    pub fn new(folders: &[PathBuf], allows_hidden_files: bool, private: &[PathBuf]) -> Result<Self> {
+        let resolve = |paths: &[PathBuf]| {
+            let unusable = |path: &Path, error| Error::invalid(format!("cannot find {}: {error}", path.display()));
+            paths.iter().map(|path| path.canonicalize().map_err(|error| unusable(path, error))).collect::<Result<_>>()
         };
-        Ok(Self {
-            folders: folders.iter().map(resolve).collect::<Result<_>>()?,
-            allows_hidden_files,
-            data_folder: data_folder.to_owned(),
-        })
+        Ok(Self { folders: resolve(folders)?, allows_hidden_files, private: resolve(private)? })
     }
 
     pub(crate) fn allows(&self, resolved: &Path) -> bool {
         let is_hidden = |part: Component| part.as_os_str().as_encoded_bytes().starts_with(b".");
         let mut insides = self.folders.iter().filter_map(|folder| resolved.strip_prefix(folder).ok());
-        !resolved.starts_with(&self.data_folder)
+        !self.private.iter().any(|private| resolved.starts_with(private))
             && insides.any(|inside| self.allows_hidden_files || !inside.components().any(is_hidden))
     }
 

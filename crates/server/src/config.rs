@@ -12,6 +12,8 @@ pub struct Config {
     pub listen: Vec<Listen>,
     /// With none: on loopback the working directory less its hidden files, and otherwise nothing.
     pub readable_folders: Vec<PathBuf>,
+    /// Files that hold secrets, which no spec may read.
+    pub private_files: Vec<PathBuf>,
     pub public_urls: Vec<String>,
     pub admin_password: Option<String>,
     pub allows_no_login: bool,

@@ -67,9 +67,10 @@ impl Server {
         // The memory limit is shared out: half to queries, three tenths to ingestion, and a fifth to caches.
         let tenth = config.memory_bytes / 10;
         let store = Store::open(&config.data_folder, Budget::new(2 * tenth)).await?;
+        let private = [&config.private_files[..], &[store.folder().to_owned()]].concat();
         let policy = match (&config.readable_folders[..], config.is_loopback()) {
-            ([], true) => ReadPolicy::new(&[".".into()], false, store.folder())?,
-            (folders, _) => ReadPolicy::new(folders, true, store.folder())?,
+            ([], true) => ReadPolicy::new(&[".".into()], false, &private)?,
+            (folders, _) => ReadPolicy::new(folders, true, &private)?,
         };
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let app = Arc::new(App {
