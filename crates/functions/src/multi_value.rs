@@ -23,7 +23,10 @@ impl Expr {
             (Self::Call { function: Function::And | Function::Or | Function::Not, .. }, _) => Ok(None),
             // Druid reads `SUM(CASE WHEN tags = 'a' THEN n END)` as a filtered sum.
             (Self::Call { function: Function::Case | Function::Cast | Function::Arithmetic(_), args, ty }, _)
-                if ty.is_number() && args.iter().all(|arg| !arg.ty().is_string()) => Ok(None),
+                if ty.is_number() && args.iter().all(|arg| !arg.ty().is_string()) =>
+            {
+                Ok(None)
+            }
             (_, Some(list)) => expr.for_each_value_of(list).map(Some),
             (_, None) => Ok(Some(expr.clone())),
         })

@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, UInt32Array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute;
 use ogham_functions::{Expr, Function, combine};
-use ogham_segment::{ColumnReader, Rows, Segment, Strings};
+use ogham_segment::{ColumnReader, Numbers, Rows, Segment, Strings};
 use ogham_types::{Column, Result, Type};
 
 /// The query's columns as one segment has them.
@@ -105,6 +105,14 @@ impl Binder {
 }
 
 impl Bound {
+    /// The stored column, if the expression is just that and it holds numbers.
+    pub fn as_numbers(&self) -> Option<&Numbers> {
+        match (&self.expr, &self.inputs[..]) {
+            (Expr::Column { .. }, [Input::Stored(ColumnReader::Numbers(numbers))]) => Some(numbers),
+            _ => None,
+        }
+    }
+
     pub fn evaluate(&self, rows: &Rows) -> Result<ArrayRef> {
         self.evaluate_where(rows, None)
     }

@@ -101,13 +101,22 @@ fn add_multiples(cells: &mut [u32], codes: &[u32], multiplier: u32) {
 }
 
 pub(crate) enum GroupTable {
-    Flat { is_used: Vec<bool> },
-    Hashed { table: HashTable<(u64, u32)>, keys: Vec<u64>, words: usize, seed: u64 },
+    /// `is_used` is left empty if an accumulator tells which cells have rows.
+    Flat {
+        cells: usize,
+        is_used: Vec<bool>,
+    },
+    Hashed {
+        table: HashTable<(u64, u32)>,
+        keys: Vec<u64>,
+        words: usize,
+        seed: u64,
+    },
 }
 
 impl GroupTable {
-    pub fn flat(cells: usize) -> Self {
-        Self::Flat { is_used: vec![false; cells] }
+    pub fn flat(cells: usize, marks_used: bool) -> Self {
+        Self::Flat { cells, is_used: vec![false; if marks_used { cells } else { 0 }] }
     }
 
     pub fn hashed(layout: &Layout) -> Self {
@@ -119,14 +128,14 @@ impl GroupTable {
     /// One more than the greatest group number.
     pub fn len(&self) -> usize {
         match self {
-            Self::Flat { is_used } => is_used.len(),
+            Self::Flat { cells, .. } => *cells,
             Self::Hashed { table, .. } => table.len(),
         }
     }
 
     pub fn size_bytes(&self) -> usize {
         match self {
-            Self::Flat { is_used } => is_used.len(),
+            Self::Flat { is_used, .. } => is_used.len(),
             Self::Hashed { table, keys, .. } => table.allocation_size() + keys.capacity() * 8,
         }
     }
@@ -134,10 +143,10 @@ impl GroupTable {
     /// The group of each row: never [`Digit::Wide`].
     pub fn assign(&mut self, layout: &Layout, digits: Vec<Digit>, rows: usize) -> Digit {
         match self {
-            Self::Flat { is_used } => {
+            Self::Flat { is_used, .. } => {
                 let cells = layout.pack_cells(digits);
                 match &cells {
-                    Digit::Constant(cell) => is_used[*cell as usize] = true,
+                    Digit::Constant(cell) => mark(is_used, &[*cell]),
                     Digit::Each(cells) => mark(is_used, cells),
                     Digit::Wide(_) => unreachable!("cells are narrow"),
                 }
@@ -153,7 +162,7 @@ impl GroupTable {
     pub fn assign_keys(&mut self, batch: &[u64]) -> Vec<u32> {
         let (table, keys, words, seed) = match self {
             Self::Hashed { table, keys, words, seed } => (table, keys, *words, *seed),
-            Self::Flat { is_used } => {
+            Self::Flat { is_used, .. } => {
                 let cells: Vec<u32> = batch.iter().map(|&key| key as u32).collect();
                 mark(is_used, &cells);
                 return cells;
@@ -178,13 +187,14 @@ impl GroupTable {
         batch.chunks_exact(words).map(group).collect()
     }
 
-    /// The groups that have rows.
-    pub fn groups(&self) -> Vec<u32> {
+    /// The groups that have rows, if the table knows.
+    pub fn groups(&self) -> Option<Vec<u32>> {
         match self {
-            Self::Flat { is_used } => {
-                (0..).zip(is_used).filter_map(|(cell, is_used)| is_used.then_some(cell)).collect()
+            Self::Flat { is_used, .. } if is_used.is_empty() => None,
+            Self::Flat { is_used, .. } => {
+                Some((0..).zip(is_used).filter_map(|(cell, is_used)| is_used.then_some(cell)).collect())
             }
-            Self::Hashed { table, .. } => (0..table.len() as u32).collect(),
+            Self::Hashed { table, .. } => Some((0..table.len() as u32).collect()),
         }
     }
 
@@ -199,7 +209,9 @@ impl GroupTable {
 }
 
 fn mark(is_used: &mut [bool], cells: &[u32]) {
-    cells.iter().for_each(|&cell| is_used[cell as usize] = true);
+    if !is_used.is_empty() {
+        cells.iter().for_each(|&cell| is_used[cell as usize] = true);
+    }
 }
 
 #[inline(always)]

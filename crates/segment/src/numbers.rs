@@ -115,6 +115,25 @@ impl Numbers {
         }
     }
 
+    /// The sum of some rows, as a column of one row, where adding their stored integers is the quicker way to it.
+    pub fn sum(&self, rows: &Rows) -> Option<ArrayRef> {
+        let is_integral = |block: &Block| block.nulls == 0 && usize::from(block.scale) < POWERS_OF_TEN.len();
+        if self.ty == Type::Float
+            || rows.if_sparse().is_some()
+            || !self.values.by_block(rows).all(|(block, _)| is_integral(block))
+        {
+            return None;
+        }
+        if self.ty == Type::Long {
+            let mut total = 0;
+            self.values.sum_by_block(rows, |_, sum| total += sum);
+            return Some(Arc::new(Int64Array::from_value(total.try_into().ok()?, 1)));
+        }
+        let mut total = 0.0;
+        self.values.sum_by_block(rows, |block, sum| total += sum as f64 / POWERS_OF_TEN[usize::from(block.scale)]);
+        Some(Arc::new(Float64Array::from_value(total, 1)))
+    }
+
     /// In float or double blocks of this scale, the stored integers whose values have an [`order_key`] in `keys`.
     pub fn integers_for(&self, scale: u8, keys: &RangeInclusive<i64>) -> RangeInclusive<i64> {
         let domain = match scale {

@@ -2,10 +2,12 @@
 //!
 //! Numbers, dictionary ids, lengths and offsets are all stored this way.
 
+use std::cell::Cell;
 use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
 use multiversion::multiversion;
+use ogham_types::prefetch;
 
 use crate::error::{SegmentError, ensure};
 use crate::kernels::{PADDING_BYTES, Simd, code_at, pack, storable_width};
@@ -36,6 +38,13 @@ impl<'a> Rows<'a> {
                 Self::Range(first as usize..last as usize + 1)
             }
             _ => Self::At(rows),
+        }
+    }
+
+    pub(crate) fn if_sparse(&self) -> Option<&'a [u32]> {
+        match *self {
+            Self::At(rows @ [first, .., last]) if rows.len() * SPARSE_RATIO < (last - first) as usize => Some(rows),
+            _ => None,
         }
     }
 
@@ -222,45 +231,112 @@ impl Packed {
     #[inline(always)]
     pub(crate) fn read<T: Copy, D: Fn(i64) -> T>(&self, rows: &Rows, decoder: impl Fn(&Block) -> D) -> Vec<T> {
         let mut out = Vec::with_capacity(rows.len());
-        if let Rows::At(rows @ [first, .., last]) = rows
-            && rows.len() * SPARSE_RATIO < (last - first) as usize
-        {
-            out.extend(
-                rows.iter().map(|&row| decoder(&self.blocks[row as usize / BLOCK_ROWS])(self.get(row as usize))),
-            );
+        if let Some(rows) = rows.if_sparse() {
+            self.for_each_sparse(rows, |block, value| out.push(decoder(block)(value)));
             return out;
         }
-        let mut unpacked = [[0; 64]; BLOCK_WORDS];
-        while out.len() < rows.len() {
-            let first = rows.get(out.len());
-            let (index, block_start) = (first / BLOCK_ROWS, first / BLOCK_ROWS * BLOCK_ROWS);
-            let (block, block_end) = (&self.blocks[index], block_start + BLOCK_ROWS);
-            let wanted = match rows {
-                Rows::Range(range) => Rows::Range(first..range.end.min(block_end)),
-                Rows::At(rows) => {
-                    let rest = &rows[out.len()..];
-                    Rows::At(&rest[..rest.partition_point(|&row| (row as usize) < block_end)])
-                }
-            };
+        let mut unpacked = Unpacked::take();
+        for (block, wanted) in self.by_block(rows) {
             let (decode, min) = (decoder(block), block.min);
-            if block.width == 0 {
-                out.resize(out.len() + wanted.len(), decode(min));
-            } else if block.width > 32 || self.step > 1 {
-                out.extend(wanted.iter().map(|row| decode(self.get(row))));
-            } else {
-                let groups = (wanted.get(wanted.len() - 1) - block_start) / 64 + 1;
-                Simd::widest().unpack(self.codes_of(block), block.width.into(), &mut unpacked[..groups]);
-                let codes = unpacked.as_flattened();
-                let value = |code: u32| decode(min.wrapping_add(code.into()));
-                match wanted {
-                    Rows::Range(rows) => {
-                        out.extend(codes[rows.start - block_start..][..rows.len()].iter().map(|&code| value(code)))
-                    }
-                    Rows::At(rows) => out.extend(rows.iter().map(|&row| value(codes[row as usize % BLOCK_ROWS]))),
+            let value = |code: u32| decode(min.wrapping_add(code.into()));
+            match (self.unpack(block, &wanted, &mut unpacked), wanted) {
+                (_, wanted) if block.width == 0 => out.resize(out.len() + wanted.len(), decode(min)),
+                (None, wanted) => out.extend(wanted.iter().map(|row| decode(self.get(row)))),
+                (Some(codes), Rows::Range(rows)) => {
+                    out.extend(codes[rows.start % BLOCK_ROWS..][..rows.len()].iter().map(|&code| value(code)));
+                }
+                (Some(codes), Rows::At(rows)) => {
+                    out.extend(rows.iter().map(|&row| value(codes[row as usize % BLOCK_ROWS])))
                 }
             }
         }
+        unpacked.put_back();
         out
+    }
+
+    /// Hands over the sum of the wanted integers of each block, without decoding them one by one.
+    pub(crate) fn sum_by_block(&self, rows: &Rows, mut visit: impl FnMut(&Block, i128)) {
+        let mut unpacked = Unpacked::take();
+        for (block, wanted) in self.by_block(rows) {
+            let of_minimums = i128::from(block.min) * wanted.len() as i128;
+            let sum = match self.unpack(block, &wanted, &mut unpacked) {
+                _ if block.width == 0 => of_minimums,
+                Some(codes) => of_minimums + i128::from(sum_codes(codes, &wanted)),
+                None => wanted.iter().map(|row| i128::from(self.get(row))).sum(),
+            };
+            visit(block, sum);
+        }
+        unpacked.put_back();
+    }
+
+    /// Rows that lie far apart each miss the processor's cache, so they are asked for well ahead.
+    #[inline(always)]
+    fn for_each_sparse(&self, rows: &[u32], mut visit: impl FnMut(&Block, i64)) {
+        const AHEAD: usize = 32;
+        let (codes, blocks) = (&self.codes[..], &self.blocks[..]);
+        let ask_for = |row: u32| {
+            let block = &blocks[row as usize / BLOCK_ROWS];
+            prefetch(codes, block.offset_words as usize * 8 + row as usize % BLOCK_ROWS * usize::from(block.width) / 8);
+        };
+        rows.iter().take(AHEAD).for_each(|&row| ask_for(row));
+        for (index, &row) in rows.iter().enumerate() {
+            ask_for(*rows.get(index + AHEAD).unwrap_or(&row));
+            visit(&blocks[row as usize / BLOCK_ROWS], self.get(row as usize));
+        }
+    }
+
+    /// Each block that has wanted rows, with those.
+    #[inline(always)]
+    pub(crate) fn by_block<'a>(&self, rows: &Rows<'a>) -> impl Iterator<Item = (&Block, Rows<'a>)> {
+        let mut rest = rows.clone();
+        std::iter::from_fn(move || {
+            let index = (!rest.is_empty()).then(|| rest.get(0) / BLOCK_ROWS)?;
+            let block_end = (index + 1) * BLOCK_ROWS;
+            let wanted = match &mut rest {
+                Rows::Range(range) => {
+                    Rows::Range(std::mem::replace(&mut range.start, block_end)..range.end.min(block_end))
+                }
+                Rows::At(rows) => Rows::At(rows.split_off(..rows.partition_point(|&row| (row as usize) < block_end))?),
+            };
+            Some((&self.blocks[index], wanted))
+        })
+    }
+
+    /// The block's distances from its minimum, as far as the last wanted row; `None` if SIMD cannot give them.
+    #[inline(always)]
+    fn unpack<'a>(&self, block: &Block, wanted: &Rows, out: &'a mut Unpacked) -> Option<&'a [u32; BLOCK_ROWS]> {
+        if !(1..=32).contains(&block.width) || self.step > 1 {
+            return None;
+        }
+        let groups = wanted.get(wanted.len() - 1) % BLOCK_ROWS / 64 + 1;
+        Simd::widest().unpack(self.codes_of(block), block.width.into(), &mut out.0[..groups]);
+        out.0.as_flattened().first_chunk()
+    }
+}
+
+/// Room for one block's codes, aligned for the widest stores. Each thread keeps one, so that it is never cleared.
+#[repr(align(64))]
+struct Unpacked([[u32; 64]; BLOCK_WORDS]);
+
+thread_local! {
+    static UNPACKED: Cell<Option<Box<Unpacked>>> = const { Cell::new(None) };
+}
+
+impl Unpacked {
+    fn take() -> Box<Self> {
+        UNPACKED.take().unwrap_or_else(|| Box::new(Self([[0; 64]; BLOCK_WORDS])))
+    }
+
+    fn put_back(self: Box<Self>) {
+        UNPACKED.set(Some(self));
+    }
+}
+
+#[multiversion(targets = "simd")]
+fn sum_codes(codes: &[u32; BLOCK_ROWS], rows: &Rows) -> u64 {
+    match rows {
+        Rows::Range(rows) => codes[rows.start % BLOCK_ROWS..][..rows.len()].iter().map(|&code| u64::from(code)).sum(),
+        Rows::At(rows) => rows.iter().map(|&row| u64::from(codes[row as usize % BLOCK_ROWS])).sum(),
     }
 }
 

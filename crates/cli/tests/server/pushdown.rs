@@ -125,7 +125,8 @@ impl Generator {
             0 | 1 => format!("{} {operator} {}", self.text(), self.text_literal()),
             2 | 3 => format!(
                 "{} {operator} {}",
-                self.pick(&["small", "wide", "real", "single", "digits", "small + real"]), literal(&mut self.0)
+                self.pick(&["small", "wide", "real", "single", "digits", "small + real"]),
+                literal(&mut self.0)
             ),
             4 => format!(
                 "{} IN ({}, {}, {})",
@@ -254,4 +255,13 @@ fn on_tables_of_a_few_blocks() {
 #[test]
 fn on_a_table_large_enough_for_every_core() {
     agree(2, 1, 300_000, 16);
+}
+
+#[test]
+fn when_so_many_groups_are_ranked_in_a_pass_of_their_own() {
+    let (server, mut random) = (Server::start(&[]), Rng::with_seed(3));
+    let row = |_| json!({"ts": START_MS, "id": random.u32(..140_000), "n": random.u8(..9), "price": random.u8(..).checked_sub(9)});
+    server.load(&task("t", &lines((0..300_000).map(row)), json!({}))).unwrap();
+    let sql = "SELECT id, SUM(price), COUNT(*) FILTER (WHERE n > 4), SUM(n) FROM t GROUP BY 1 ORDER BY 4 DESC LIMIT 50";
+    assert_eq!(server.sql(sql), server.query(sql, json!({"pushdown": false})).ok());
 }

@@ -71,7 +71,7 @@ impl Accumulator for Extreme {
         }
         match (groups, keep) {
             (Groups::One { group, .. }, None) => kept[group as usize] = kept[group as usize].min(least),
-            (_, keep) => groups.for_each(keep.as_ref(), |row, group| kept[group] = kept[group].min(keys[row])),
+            (_, keep) => groups.scatter(kept, &keys, keep.as_ref(), |kept, key| *kept = key.min(*kept)),
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ mod sum;
 
 use arrow::array::{Array, ArrayRef};
 use arrow::buffer::NullBuffer;
-use ogham_types::{Error, Result, Type};
+use ogham_types::{Error, Result, Type, prefetch};
 
 pub use self::hyper_unique::estimate;
 use crate::Expr;
@@ -75,6 +75,10 @@ pub trait Accumulator: Send + Sync {
     fn merge(&mut self, groups: &[u32], state: &ArrayRef) -> Result<()>;
     fn finish(&self, groups: &[u32]) -> Result<ArrayRef>;
     fn size_bytes(&self) -> usize;
+    /// The groups that have had a value, for the aggregators of which [`Aggregate::tells_used_groups`] holds.
+    fn used_groups(&self) -> Vec<u32> {
+        unreachable!("this aggregator does not tell which groups are used")
+    }
 }
 
 impl Aggregate {
@@ -140,6 +144,11 @@ impl Aggregate {
         }
     }
 
+    /// Whether the accumulator knows which groups have had rows, given that its argument is never null.
+    pub fn tells_used_groups(&self) -> bool {
+        self.filter.is_none() && matches!(self.aggregator, Aggregator::Count | Aggregator::Sum)
+    }
+
     /// The result over no rows.
     pub fn empty_result(&self) -> Result<ArrayRef> {
         let mut accumulator = self.accumulator();
@@ -153,6 +162,26 @@ impl Groups<'_> {
         match self {
             Self::One { rows, .. } => rows,
             Self::Each(groups) => groups.len(),
+        }
+    }
+
+    /// Applies each kept row's value to its group's cell.
+    #[inline(always)]
+    fn scatter<S, V: Copy>(self, cells: &mut [S], values: &[V], keep: Option<&NullBuffer>, apply: impl Fn(&mut S, V)) {
+        const CACHED_BYTES: usize = 512 << 10;
+        const AHEAD: usize = 48;
+        match (self, keep) {
+            (Self::Each(groups), None) if size_of_val(cells) > CACHED_BYTES => {
+                let later = groups.iter().skip(AHEAD).chain(std::iter::repeat(&0));
+                for ((&group, &value), &later) in groups.iter().zip(values).zip(later) {
+                    prefetch(cells, later as usize);
+                    apply(&mut cells[group as usize], value);
+                }
+            }
+            (Self::Each(groups), None) => {
+                groups.iter().zip(values).for_each(|(&group, &value)| apply(&mut cells[group as usize], value))
+            }
+            _ => self.for_each(keep, |row, group| apply(&mut cells[group], values[row])),
         }
     }
 

@@ -19,6 +19,10 @@ fn gather<T: Copy>(values: &[T], groups: &[u32]) -> Vec<T> {
     groups.iter().map(|&group| values[group as usize]).collect()
 }
 
+fn groups_where<T: Copy>(cells: &[T], is_used: impl Fn(T) -> bool) -> Vec<u32> {
+    BooleanBuffer::collect_bool(cells.len(), |group| is_used(cells[group])).set_indices_u32().collect()
+}
+
 fn nulls_where<T: Copy>(values: &[T], is_empty: impl Fn(T) -> bool) -> Option<NullBuffer> {
     Some(NullBuffer::new(BooleanBuffer::collect_bool(values.len(), |index| !is_empty(values[index]))))
         .filter(|nulls| nulls.null_count() > 0)
@@ -40,7 +44,7 @@ impl Accumulator for Count {
             Groups::One { group, rows } => {
                 counts[group as usize] += (rows - keep.map_or(0, NullBuffer::null_count)) as i64
             }
-            Groups::Each(_) => groups.for_each(keep, |_, group| counts[group] += 1),
+            Groups::Each(each) => groups.scatter(counts, each, keep, |count, _| *count += 1),
         }
         Ok(())
     }
@@ -62,6 +66,10 @@ impl Accumulator for Count {
     fn size_bytes(&self) -> usize {
         self.counts.capacity() * 8
     }
+
+    fn used_groups(&self) -> Vec<u32> {
+        groups_where(&self.counts, |count| count > 0)
+    }
 }
 
 /// Exact: only a total that does not fit is an overflow, whatever the order of the rows.
@@ -70,6 +78,8 @@ pub struct LongSum {
     sums: Vec<i64>,
     /// What did not fit in `sums`.
     carried: HashMap<usize, i128>,
+    /// No sum is further from zero than this. While it is small, no row needs a check for overflow.
+    bound: u128,
 }
 
 const NO_LONGS: i64 = i64::MIN;
@@ -90,11 +100,14 @@ fn carry(carried: &mut HashMap<usize, i128>, group: usize, amount: i128) -> i64 
     0
 }
 
-/// `None` if the values are so large that the sum might overflow.
 #[multiversion(targets = "simd")]
-fn sum_small_longs(values: &[i64]) -> Option<i64> {
-    let fits = magnitude_bits(values) + (usize::BITS - values.len().leading_zeros()) < 63;
-    fits.then(|| values.iter().fold(0, |sum: i64, &value| sum.wrapping_add(value)))
+fn bound_of_sum(values: &[i64]) -> u128 {
+    (values.len() as u128) << magnitude_bits(values)
+}
+
+#[multiversion(targets = "simd")]
+fn sum_longs(values: &[i64]) -> i64 {
+    values.iter().fold(0, |sum: i64, &value| sum.wrapping_add(value))
 }
 
 impl LongSum {
@@ -112,12 +125,15 @@ impl Accumulator for LongSum {
     fn update(&mut self, groups: Groups, args: &[ArrayRef], keep: Option<&NullBuffer>) -> Result<()> {
         let (values, keep) = (&args[0].as_primitive::<Int64Type>().values()[..], present(&args[0], keep));
         let (sums, carried) = (self.sums.as_mut_slice(), &mut self.carried);
-        if let (Groups::One { group, rows: 1.. }, None) = (groups, &keep)
-            && let Some(sum) = sum_small_longs(values)
-        {
-            add_long(sums, carried, group as usize, sum);
-        } else {
-            groups.for_each(keep.as_ref(), |row, group| add_long(sums, carried, group, values[row]));
+        self.bound += bound_of_sum(values);
+        // Below the bound the top bit only repeats the sign, so dropping it turns no sum into 0 and leaves the rest.
+        let add = |sum: &mut i64, value: i64| *sum = (*sum << 1 >> 1).wrapping_add(value);
+        match (groups, keep) {
+            (_, keep) if self.bound >= 1 << 62 => {
+                groups.for_each(keep.as_ref(), |row, group| add_long(sums, carried, group, values[row]))
+            }
+            (Groups::One { group, rows: 1.. }, None) => add(&mut sums[group as usize], sum_longs(values)),
+            (_, keep) => groups.scatter(sums, values, keep.as_ref(), add),
         }
         Ok(())
     }
@@ -131,6 +147,7 @@ impl Accumulator for LongSum {
         let totals = state.as_primitive::<Decimal128Type>().values();
         Groups::Each(groups).for_each(state.nulls(), |row, group| {
             let value = i64::try_from(totals[row]).unwrap_or_else(|_| carry(&mut self.carried, group, totals[row]));
+            self.bound += u128::from(value.unsigned_abs());
             add_long(&mut self.sums, &mut self.carried, group, value);
         });
         Ok(())
@@ -150,6 +167,10 @@ impl Accumulator for LongSum {
 
     fn size_bytes(&self) -> usize {
         self.sums.capacity() * 8 + self.carried.allocation_size()
+    }
+
+    fn used_groups(&self) -> Vec<u32> {
+        groups_where(&self.sums, |sum| sum != NO_LONGS)
     }
 }
 
@@ -186,7 +207,7 @@ impl Accumulator for DoubleSum {
         let (values, sums) = (&args[0].as_primitive::<Float64Type>().values()[..], self.sums.as_mut_slice());
         match (groups, present(&args[0], keep)) {
             (Groups::One { group, rows: 1.. }, None) => sums[group as usize] += sum_doubles(values),
-            (_, keep) => groups.for_each(keep.as_ref(), |row, group| sums[group] += values[row] + 0.0),
+            (_, keep) => groups.scatter(sums, values, keep.as_ref(), |sum, value| *sum += value + 0.0),
         }
         Ok(())
     }
@@ -207,6 +228,10 @@ impl Accumulator for DoubleSum {
 
     fn size_bytes(&self) -> usize {
         self.sums.capacity() * 8
+    }
+
+    fn used_groups(&self) -> Vec<u32> {
+        groups_where(&self.sums, |sum| sum.to_bits() != NO_DOUBLES.to_bits())
     }
 }
 
