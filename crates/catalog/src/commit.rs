@@ -1,15 +1,16 @@
 //! The one way in which a datasource changes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use ogham_types::time::{Interval, now_ms};
-use ogham_types::{Error, ErrorKind, Result};
+use ogham_types::{Error, ErrorKind, Result, fail_point};
 use sqlx::SqliteConnection;
 
 use crate::timeline::share_columns;
 use crate::{
-    Catalog, SegmentDescription, SegmentRecord, TaskOutcome, Timeline, Tx, begin, failed, from_json, tasks, to_json,
+    Catalog, Receipt, SegmentDescription, SegmentRecord, StreamMove, TaskOutcome, Timeline, Tx, begin, failed,
+    from_json, tasks, to_json,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +18,7 @@ pub enum CommitKind {
     Append,
     Replace,
     Drop,
+    Merge,
 }
 
 #[derive(Clone, Debug)]
@@ -26,7 +28,11 @@ pub struct Commit {
     pub kind: CommitKind,
     pub add: Vec<SegmentDescription>,
     pub hide: Option<Hide>,
+    /// The segments whose visible rows those added hold instead. The commit fails if any has changed.
+    pub merged: Vec<Arc<SegmentRecord>>,
     pub task: Option<TaskOutcome>,
+    pub stream: Option<StreamMove>,
+    pub receipts: Vec<Receipt>,
 }
 
 /// Hides the rows in some intervals that arrived up to a barrier, and those of the replaces that were queued ahead.
@@ -40,7 +46,17 @@ pub struct Hide {
 
 impl Commit {
     pub fn new(kind: CommitKind) -> Self {
-        Self { token: uuid::Uuid::new_v4().simple().to_string(), kind, add: Vec::new(), hide: None, task: None }
+        let token = uuid::Uuid::new_v4().simple().to_string();
+        Self {
+            token,
+            kind,
+            add: Vec::new(),
+            hide: None,
+            merged: Vec::new(),
+            task: None,
+            stream: None,
+            receipts: Vec::new(),
+        }
     }
 }
 
@@ -55,6 +71,13 @@ impl Catalog {
             timelines.push(load(&mut tx, &name, commit).await?);
         }
         Ok(timelines)
+    }
+
+    /// Where every segment is, hidden or not.
+    pub async fn locations(&self) -> Result<HashSet<String>> {
+        let locations =
+            sqlx::query_scalar("SELECT location FROM segments").fetch_all(&self.readers).await.map_err(failed)?;
+        Ok(locations.into_iter().collect())
     }
 
     /// Applies a commit, and returns the timeline after it. `known` may be stale.
@@ -96,17 +119,28 @@ impl Catalog {
             Some(hide) => hide.apply(&mut tx, &before.segments, number).await?,
             None => before.segments.clone(),
         };
+        remove_merged(&mut tx, &mut segments, &commit.merged, number).await?;
+        let arrivals = commit.merged.iter().map(|input| input.arrival);
+        let arrival = arrivals.reduce(|all, one| (all.0.min(one.0), all.1.max(one.1))).unwrap_or((number, number));
         for mut description in commit.add.iter().cloned() {
             share_columns(&mut description, &segments);
             let (visible, is_replacement) = (vec![description.time], commit.kind == CommitKind::Replace);
-            let segment = SegmentRecord { description, arrival: (number, number), is_replacement, visible };
+            let segment = SegmentRecord { description, arrival, is_replacement, visible };
             insert(&mut tx, datasource, &segment).await?;
             segments.push(Arc::new(segment));
         }
         if let Some(outcome) = &commit.task {
             tasks::finish(&mut tx, outcome).await?;
         }
+        if let Some(stream) = &commit.stream {
+            stream.apply(&mut tx).await?;
+        }
+        for receipt in &commit.receipts {
+            receipt.insert(&mut tx, datasource).await?;
+        }
+        fail_point("before-commit");
         tx.commit().await.map_err(failed)?;
+        fail_point("after-commit");
         let last_hiding_commit = if commit.hide.is_some() { number } else { before.last_hiding_commit };
         Ok(Timeline::new(datasource, number, last_hiding_commit, segments))
     }
@@ -136,8 +170,7 @@ impl Hide {
             }
             let visible: Vec<Interval> = segment.visible.iter().flat_map(|times| times.without(&hidden)).collect();
             if visible.is_empty() {
-                let update = sqlx::query("UPDATE segments SET hidden_commit = $1 WHERE location = $2");
-                update.bind(number).bind(location).execute(&mut **tx).await.map_err(failed)?;
+                mark_hidden(tx, location, number).await?;
             } else {
                 kept.push(Arc::new(SegmentRecord { visible, ..SegmentRecord::clone(segment) }));
             }
@@ -146,18 +179,52 @@ impl Hide {
     }
 }
 
+async fn mark_hidden(tx: &mut Tx, location: &str, number: i64) -> Result<()> {
+    let update = sqlx::query("UPDATE segments SET hidden_commit = $1 WHERE location = $2");
+    update.bind(number).bind(location).execute(&mut **tx).await.map(drop).map_err(failed)
+}
+
+/// An input is forgotten, unless it has hidden rows, which undoing their replace will need.
+async fn remove_merged(
+    tx: &mut Tx,
+    segments: &mut Vec<Arc<SegmentRecord>>,
+    inputs: &[Arc<SegmentRecord>],
+    number: i64,
+) -> Result<()> {
+    if inputs.is_empty() {
+        return Ok(());
+    }
+    let as_read: HashMap<&String, _> =
+        inputs.iter().map(|input| (&input.description.location, &input.visible)).collect();
+    let count = segments.len();
+    segments.retain(|segment| as_read.get(&segment.description.location) != Some(&&segment.visible));
+    if count - segments.len() != inputs.len() {
+        return Err(Error::new(ErrorKind::Conflict, "rows were hidden while they were being merged"));
+    }
+    for input in inputs.iter().filter(|input| !input.is_whole()) {
+        mark_hidden(tx, &input.description.location, number).await?;
+    }
+    let whole: Vec<&String> =
+        inputs.iter().filter(|input| input.is_whole()).map(|input| &input.description.location).collect();
+    let delete = sqlx::query("DELETE FROM segments WHERE location IN (SELECT value FROM json_each($1))");
+    delete.bind(to_json(&whole)).execute(&mut **tx).await.map(drop).map_err(failed)
+}
+
 async fn insert(tx: &mut Tx, datasource: &str, segment: &SegmentRecord) -> Result<()> {
-    let insert = sqlx::query("INSERT INTO segments VALUES ($1, $2, $3, $4, $5, $6, NULL)");
+    let insert = sqlx::query("INSERT INTO segments VALUES ($1, $2, $3, $4, $5, $6, NULL, $7)");
     let insert = insert.bind(&segment.description.location).bind(datasource).bind(to_json(&segment.description));
     insert
         .bind(segment.arrival.0)
         .bind(segment.arrival.1)
         .bind(segment.is_replacement)
+        .bind(segment.description.inline.as_deref())
         .execute(&mut **tx)
         .await
         .map_err(failed)?;
     Ok(())
 }
+
+type SegmentRow = (String, i64, i64, bool, Option<Vec<u8>>);
 
 async fn load(connection: &mut SqliteConnection, datasource: &str, commit: i64) -> Result<Timeline> {
     let hidden_times = "SELECT location, start_ms, end_ms FROM hidden_times JOIN segments USING (location) \
@@ -169,13 +236,13 @@ async fn load(connection: &mut SqliteConnection, datasource: &str, commit: i64) 
         hidden.entry(location).or_default().push(Interval { start, end });
     }
 
-    let visible_segments = "SELECT description, first_commit, last_commit, is_replacement FROM segments \
+    let visible_segments = "SELECT description, first_commit, last_commit, is_replacement, inline_bytes FROM segments \
                             WHERE datasource = $1 AND hidden_commit IS NULL";
-    let rows: Vec<(String, i64, i64, bool)> =
+    let rows: Vec<SegmentRow> =
         sqlx::query_as(visible_segments).bind(datasource).fetch_all(connection).await.map_err(failed)?;
     let mut segments = Vec::with_capacity(rows.len());
-    for (description, first_commit, last_commit, is_replacement) in rows {
-        let mut description: SegmentDescription = from_json(&description)?;
+    for (description, first_commit, last_commit, is_replacement, inline_bytes) in rows {
+        let mut description = SegmentDescription { inline: inline_bytes.map(Into::into), ..from_json(&description)? };
         share_columns(&mut description, &segments);
         let visible =
             description.time.without(&Interval::condense(hidden.remove(&description.location).unwrap_or_default()));

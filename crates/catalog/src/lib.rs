@@ -3,6 +3,7 @@
 //! A commit is one transaction. It happens whole or not at all, and is on disk when it returns.
 
 mod commit;
+mod streams;
 mod tasks;
 #[cfg(test)]
 mod tests;
@@ -15,8 +16,9 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, S
 use sqlx::{SqlitePool, Transaction};
 
 pub use commit::{Commit, CommitKind, Hide};
+pub use streams::{MAX_REJECTED_ROWS, Positions, Receipt, RejectedRow, StreamMove, SupervisorRecord};
 pub use tasks::{Task, TaskDetails, TaskOutcome, TaskState};
-pub use timeline::{SegmentDescription, SegmentRecord, Timeline};
+pub use timeline::{MergeRule, SegmentDescription, SegmentRecord, Timeline};
 
 const FORMAT_VERSION: i64 = 1;
 

@@ -21,7 +21,7 @@ CREATE TABLE commits (
     PRIMARY KEY (datasource, number)
 );
 
--- `hidden_commit` is set once no row of the segment is visible.
+-- `hidden_commit` is set once no row of the segment is visible. A small fresh segment has its bytes here, not in a file.
 CREATE TABLE segments (
     location TEXT PRIMARY KEY,
     datasource TEXT NOT NULL,
@@ -29,7 +29,8 @@ CREATE TABLE segments (
     first_commit BIGINT NOT NULL,
     last_commit BIGINT NOT NULL,
     is_replacement BOOLEAN NOT NULL,
-    hidden_commit BIGINT
+    hidden_commit BIGINT,
+    inline_bytes BLOB
 );
 CREATE INDEX segments_by_datasource ON segments (datasource, hidden_commit);
 
@@ -54,3 +55,40 @@ CREATE TABLE tasks (
     report TEXT,
     log TEXT
 );
+
+-- `spec` is null once terminated, and `positions` until the first start.
+CREATE TABLE supervisors (
+    id TEXT PRIMARY KEY,
+    spec TEXT,
+    epoch BIGINT NOT NULL,
+    positions TEXT,
+    ledger TEXT
+);
+
+CREATE TABLE supervisor_history (
+    id TEXT NOT NULL,
+    epoch BIGINT NOT NULL,
+    time_ms BIGINT NOT NULL,
+    spec TEXT NOT NULL,
+    PRIMARY KEY (id, epoch)
+);
+
+CREATE TABLE rejected_rows (
+    supervisor TEXT NOT NULL,
+    number BIGINT NOT NULL,
+    time_ms BIGINT NOT NULL,
+    description TEXT NOT NULL,
+    PRIMARY KEY (supervisor, number)
+);
+CREATE INDEX rejected_rows_by_time ON rejected_rows (time_ms);
+
+CREATE TABLE idempotency_keys (
+    datasource TEXT NOT NULL,
+    key TEXT NOT NULL,
+    body_hash BLOB NOT NULL,
+    received BIGINT NOT NULL,
+    sent BIGINT NOT NULL,
+    time_ms BIGINT NOT NULL,
+    PRIMARY KEY (datasource, key)
+);
+CREATE INDEX idempotency_keys_by_time ON idempotency_keys (time_ms);

@@ -16,6 +16,8 @@ fn adding(kind: CommitKind, location: &str, start: i64, end: i64) -> Commit {
         time: interval,
         columns: [Column::new(TIME_COLUMN, Type::Long)].into(),
         metric_count: 0,
+        merge_rule: None,
+        inline: None,
     };
     Commit { add: vec![description], ..Commit::new(kind) }
 }
@@ -87,4 +89,67 @@ async fn a_commit_whose_task_has_ended_adds_nothing() {
     let commit = Commit { task: Some(outcome), ..adding(CommitKind::Append, "a", 0, 1) };
     assert!(catalog.commit(&Timeline::empty("t"), &commit).await.is_err());
     assert!(catalog.timelines().await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn a_merge_keeps_its_inputs_arrival_and_fails_if_they_were_hidden_meanwhile() {
+    let folder = tempfile::tempdir().unwrap();
+    let catalog = Catalog::open(&folder.path().join("catalog")).await.unwrap();
+    let mut timeline = Timeline::empty("t");
+    for location in ["a", "b"] {
+        timeline = catalog.commit(&timeline, &adding(CommitKind::Append, location, 0, 9)).await.unwrap();
+    }
+    let merging = |inputs: &Timeline, location| Commit {
+        merged: inputs.segments.clone(),
+        ..adding(CommitKind::Merge, location, 0, 9)
+    };
+    let merged = catalog.commit(&timeline, &merging(&timeline, "ab")).await.unwrap();
+    assert_eq!((visible(&merged), merged.segments[0].arrival), (vec!["ab 0..9".to_owned()], (1, 2)));
+    assert_eq!(catalog.locations().await.unwrap(), ["ab".to_owned()].into());
+
+    // The barrier was set before the merge committed, and still covers its rows.
+    let replaced = catalog.commit(&merged, &replacing("new", 0, 1, 2)).await.unwrap();
+    assert_eq!(visible(&replaced), ["new 0..1", "ab 1..9"]);
+    assert_eq!(catalog.commit(&replaced, &merging(&merged, "stale")).await.unwrap_err().kind, ErrorKind::Conflict);
+}
+
+#[tokio::test]
+async fn a_stream_commits_only_from_its_stored_positions_and_epoch() {
+    let folder = tempfile::tempdir().unwrap();
+    let catalog = Catalog::open(&folder.path().join("catalog")).await.unwrap();
+    let null = serde_json::Value::Null;
+    let epoch = catalog.put_supervisor("s", Some(&null), &null).await.unwrap().epoch;
+    let at = |offset: &str| Positions { source: "topic".into(), partitions: [("0".into(), offset.into())].into() };
+    let moves = async |epoch, from: Option<&str>, to: &str| {
+        let stream = StreamMove {
+            supervisor: "s".into(),
+            epoch,
+            from: from.map(at),
+            to: at(to),
+            ledger: null.clone(),
+            rejected: Vec::new(),
+        };
+        catalog
+            .commit(&Timeline::empty("t"), &Commit { stream: Some(stream), ..adding(CommitKind::Append, to, 0, 1) })
+            .await
+            .is_ok()
+    };
+    assert!(moves(epoch, None, "5").await);
+    assert!(!moves(epoch, None, "6").await && !moves(epoch, Some("4"), "7").await);
+    catalog.change_positions("s", |positions| positions).await.unwrap();
+    assert!(!moves(epoch, Some("5"), "8").await && moves(epoch + 1, Some("5"), "9").await);
+    assert_eq!(visible(&catalog.timelines().await.unwrap()[0]), ["5 0..1", "9 0..1"]);
+}
+
+#[tokio::test]
+async fn an_idempotency_key_lasts_a_day() {
+    use ogham_types::time::{HOUR_MS, now_ms};
+    let folder = tempfile::tempdir().unwrap();
+    let catalog = Catalog::open(&folder.path().join("catalog")).await.unwrap();
+    let receipts = vec![Receipt { key: "k".into(), body_hash: vec![1], received: 1, sent: 1 }];
+    catalog.commit(&Timeline::empty("t"), &Commit { receipts, ..Commit::new(CommitKind::Append) }).await.unwrap();
+    for (hours, is_kept) in [(23, true), (25, false)] {
+        catalog.forget_expired(now_ms() + hours * HOUR_MS).await.unwrap();
+        assert_eq!(catalog.receipt("t", "k").await.unwrap().is_some(), is_kept);
+    }
 }

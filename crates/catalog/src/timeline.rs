@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use ogham_types::time::{Interval, iso_text};
 use ogham_types::{Column, TIME_COLUMN, Type};
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,22 @@ pub struct SegmentDescription {
     pub columns: Arc<[Column]>,
     /// How many of the columns, at the end, are metrics.
     pub metric_count: usize,
+    /// For a segment from a push or a stream, which is merged with others that have the same rule.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub merge_rule: Option<Arc<MergeRule>>,
+    /// The whole segment, if it is stored in the catalog. It may then span several time chunks.
+    #[serde(skip)]
+    pub inline: Option<Bytes>,
+}
+
+/// What a merge must know of the spec that segments were written under.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MergeRule {
+    pub segment_granularity: serde_json::Value,
+    pub rollup: Option<serde_json::Value>,
+    pub max_rows: usize,
+    /// The dimensions that get no inverted index.
+    pub unindexed: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -60,6 +77,13 @@ impl SegmentDescription {
     /// The dimensions, without `__time`, and the metrics.
     pub fn dimensions_and_metrics(&self) -> (&[Column], &[Column]) {
         self.columns[1..].split_at(self.columns.len() - 1 - self.metric_count)
+    }
+}
+
+impl SegmentRecord {
+    /// Whether none of its rows is hidden.
+    pub fn is_whole(&self) -> bool {
+        self.visible == [self.description.time]
     }
 }
 

@@ -70,12 +70,13 @@ impl Client {
         if status.is_success() {
             return Ok(response.into_body().into_reader());
         }
-        let reply: Json = serde_json::from_reader(response.body_mut().as_reader()).unwrap_or_default();
+        let text = response.body_mut().read_to_string().unwrap_or_default();
+        let reply: Json = serde_json::from_str(&text).unwrap_or_default();
+        let message = reply["errorMessage"]
+            .as_str()
+            .or(Some(text.trim()).filter(|text| !text.is_empty() && !text.starts_with('<')));
         let kind = if status.is_server_error() || status == 429 { ErrorKind::Busy } else { ErrorKind::Invalid };
-        Err(Error::new(
-            kind,
-            reply["errorMessage"].as_str().map_or_else(|| format!("the server answered {status}"), str::to_owned),
-        ))
+        Err(Error::new(kind, message.map_or_else(|| format!("the server answered {status}"), str::to_owned)))
     }
 
     pub fn get(&self, path: &str) -> Result<Json> {
@@ -93,11 +94,4 @@ pub fn read_json(body: impl Read) -> Result<Json> {
 
 pub fn cut_short(error: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Busy, format!("the server's reply is cut short or malformed ({error}); its log says why"))
-}
-
-/// A name as one segment of a URL's path.
-pub fn path_segment(name: &str) -> String {
-    name.bytes()
-        .map(|byte| if byte.is_ascii_alphanumeric() { char::from(byte).to_string() } else { format!("%{byte:02X}") })
-        .collect()
 }

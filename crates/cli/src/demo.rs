@@ -1,7 +1,8 @@
-//! `ogham demo`: a server on a scratch folder, with generated page views.
+//! `ogham demo`: a server on a scratch folder, with generated page views that keep coming.
 
 use std::fmt::Write;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use fastrand::Rng;
 use ogham_server::Listen;
@@ -13,6 +14,7 @@ use crate::client::Client;
 use crate::serve;
 
 const EVENTS: usize = 200_000;
+const PUSH_PERIOD: Duration = Duration::from_millis(250);
 const DAYS: i64 = 7;
 /// Where Druid's first tutorial sends its queries.
 const TUTORIAL_PORT: u16 = 8080;
@@ -35,16 +37,18 @@ pub fn run(Options { listen }: Options) -> Result<()> {
     config.listen.extend(tutorial);
     serve::until_stopped(config, "warn", |addresses| {
         let url = format!("http://{}", addresses[0]);
-        load_history(&Client::new(&url))?;
+        let client = Client::new(&url);
+        load_history(&client)?;
         let program = std::env::args().next().unwrap_or_else(|| "ogham".into());
         crate::shell::print_line(&format!(
             "Ogham is listening on {url}\n\
-             It holds {EVENTS} generated page views in the datasource `pageviews`. In another terminal, try:\n\n  \
+             The datasource `pageviews` has a week of generated page views, and more keep coming. In another terminal, try:\n\n  \
              {program} sql --url {url} -e \"{QUERY}\"\n\n  \
              curl {url}/druid/v2/sql -H 'Content-Type: application/json' -d '{}'\n\n\
              Ctrl-C stops the server and deletes its data.",
             json!({"query": QUERY})
-        ))
+        ))?;
+        keep_pushing(&client)
     })
 }
 
@@ -62,6 +66,16 @@ fn load_history(client: &Client) -> Result<()> {
     let io = json!({"inputSource": {"type": "inline", "data": data}, "inputFormat": {"type": "json"}});
     let task = json!({"type": "index_parallel", "spec": {"dataSchema": schema, "ioConfig": io}});
     crate::ingest::run_task(client, task.to_string().as_bytes()).map(drop)
+}
+
+fn keep_pushing(client: &Client) -> Result<()> {
+    let mut random = Rng::new();
+    loop {
+        let mut events = String::new();
+        (0..random.usize(1..8)).for_each(|_| write_event(&mut random, now_ms(), &mut events));
+        crate::push::push(client, "/v1/post/pageviews", events.as_bytes(), Duration::MAX)?;
+        std::thread::sleep(PUSH_PERIOD);
+    }
 }
 
 fn write_event(random: &mut Rng, time: i64, out: &mut String) {

@@ -4,10 +4,10 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ogham_types::{Error, Result};
+use ogham_types::{Error, Result, path_segment};
 use serde_json::Value as Json;
 
-use crate::client::{Client, Connection, path_segment, read_json};
+use crate::client::{Client, Connection, read_json};
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -4,6 +4,7 @@ mod client;
 mod demo;
 mod ingest;
 mod inspect;
+mod push;
 mod serve;
 mod shell;
 
@@ -27,6 +28,8 @@ enum Command {
     Sql(shell::Options),
     /// Submit an ingestion task and wait for it
     Ingest(ingest::Options),
+    /// Stream JSON or CSV from standard input into a datasource
+    Push(push::Options),
     /// Print a segment's columns, encodings and sizes, and check it
     Inspect(inspect::Options),
 }
@@ -47,6 +50,7 @@ fn run() -> Result<()> {
         Command::Serve(options) => serve::run(with_config_file(options)?),
         Command::Sql(options) => shell::run(options),
         Command::Ingest(options) => ingest::run(options),
+        Command::Push(options) => push::run(options),
         Command::Inspect(options) => inspect::run(options),
     }
 }

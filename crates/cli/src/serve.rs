@@ -29,6 +29,9 @@ pub struct Options {
     /// A folder that specs may read; may repeat [default: on loopback, the working directory less its hidden files]
     #[arg(long, env = "OGHAM_ALLOW_READ", value_name = "DIR", value_delimiter = ':')]
     pub allow_read: Vec<PathBuf>,
+    /// A private host that specs may reach once the server is beyond loopback; may repeat
+    #[arg(long, env = "OGHAM_ALLOW_FETCH", value_name = "HOST", value_delimiter = ',')]
+    pub allow_fetch: Vec<String>,
     /// A URL by which clients reach the server, as behind a proxy; may repeat
     #[arg(long, env = "OGHAM_PUBLIC_URL", value_name = "URL", value_delimiter = ',')]
     pub public_url: Vec<String>,
@@ -125,6 +128,7 @@ impl Options {
                 .filter(|path| path.is_file())
                 .cloned()
                 .collect(),
+            fetchable_hosts: self.allow_fetch,
             public_urls: self.public_url,
             admin_password: self.admin_password_file.as_deref().map(read_password).transpose()?,
             allows_no_login: self.insecure_no_auth,

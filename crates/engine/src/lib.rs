@@ -28,25 +28,34 @@ use crate::lower::{Fusion, Lowering};
 use crate::source::Snapshot;
 use crate::step::{from_datafusion, to_batch};
 
+/// Gives the summary of each supervisor, with its `spec`.
+pub type ListSupervisors = Box<dyn Fn() -> Vec<serde_json::Value> + Send + Sync>;
+
 pub struct Engine {
     store: Arc<Store>,
     task: Arc<TaskContext>,
     workers: Workers,
     shared_ids: Arc<SharedIdCache>,
     runtime: Handle,
+    supervisors: ListSupervisors,
 }
 
 /// One query's view: every datasource as it was when the query arrived.
 pub struct QuerySession {
     engine: Arc<Engine>,
     timelines: Timelines,
-    uses_pushdown: bool,
+    context: QueryContext,
     cancel: Cancel,
 }
 
 impl Engine {
     /// Called within the runtime on which DataFusion may read and write its spill files.
-    pub fn new(store: Arc<Store>, memory_bytes: usize, cores: usize) -> Result<Arc<Self>> {
+    pub fn new(
+        store: Arc<Store>,
+        memory_bytes: usize,
+        cores: usize,
+        supervisors: ListSupervisors,
+    ) -> Result<Arc<Self>> {
         let environment = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::new(GreedyMemoryPool::new(memory_bytes)))
             .with_temp_file_path(store.scratch_folder())
@@ -61,6 +70,7 @@ impl Engine {
             shared_ids: Arc::new(SharedIdCache::new(store.cache_budget().clone())),
             runtime: Handle::current(),
             store,
+            supervisors,
         }))
     }
 
@@ -71,18 +81,14 @@ impl Engine {
 
     /// The session blocks while it runs plans, so it belongs on a thread of its own.
     pub fn session(self: &Arc<Self>, context: &QueryContext, cancel: Cancel) -> QuerySession {
-        QuerySession {
-            engine: self.clone(),
-            timelines: self.store.timelines(),
-            uses_pushdown: context.uses_pushdown,
-            cancel,
-        }
+        QuerySession { engine: self.clone(), timelines: self.store.timelines(), context: context.clone(), cancel }
     }
 }
 
 impl QuerySession {
     fn start(&self, plan: &Plan, fusion: Fusion) -> Result<std::iter::Peekable<Batches>> {
-        let operator = Lowering { engine: &self.engine, cancel: &self.cancel, fusion }.lower(plan)?;
+        let operator =
+            Lowering { engine: &self.engine, cancel: &self.cancel, context: &self.context, fusion }.lower(plan)?;
         let (runtime, cancel) = (self.engine.runtime.clone(), self.cancel.clone());
         let _within = self.engine.runtime.enter();
         let mut stream = operator.execute(0, self.engine.task.clone()).map_err(from_datafusion)?;
@@ -116,9 +122,10 @@ impl Session for QuerySession {
     }
 
     fn run(&self, plan: &Plan) -> Result<Batches> {
-        let mut batches = self.start(plan, if self.uses_pushdown { Fusion::Full } else { Fusion::None })?;
+        let mut batches = self.start(plan, if self.context.uses_pushdown { Fusion::Full } else { Fusion::None })?;
         // The fused scan keeps its groups in memory. If they do not fit, the grouping that spills takes over.
-        if self.uses_pushdown && matches!(batches.peek(), Some(Err(Error { kind: ErrorKind::OutOfMemory, .. }))) {
+        if self.context.uses_pushdown && matches!(batches.peek(), Some(Err(Error { kind: ErrorKind::OutOfMemory, .. })))
+        {
             drop(batches);
             batches = self.start(plan, Fusion::RowsOnly)?;
         }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use datafusion_physical_plan::limit::GlobalLimitExec;
 use futures::StreamExt;
 use ogham_functions::{Expr, true_rows};
-use ogham_plan::{Plan, SortKey};
+use ogham_plan::{Plan, QueryContext, SortKey};
 use ogham_scan::{TimeOrder, Top};
-use ogham_types::{Batch, Cancel, Result, Value};
+use ogham_types::{Batch, Cancel, Error, Result, Type, Value};
 
 use crate::step::{Operator, Step, arrow_types};
 use crate::{Engine, grouping, sorting};
@@ -25,6 +25,7 @@ pub(crate) enum Fusion {
 pub(crate) struct Lowering<'a> {
     pub engine: &'a Arc<Engine>,
     pub cancel: &'a Cancel,
+    pub context: &'a QueryContext,
     pub fusion: Fusion,
 }
 
@@ -62,6 +63,13 @@ impl Lowering<'_> {
             Plan::Filter { input, test } => filter(self.lower(input)?, test.clone()),
             Plan::Project { input, outputs } => {
                 project(self.lower_wanted(input, wanted.map(|wanted| wanted.below(outputs)))?, outputs.clone())
+            }
+            Plan::Aggregate { keys, .. }
+                if !self.context.groups_multi_values && keys.iter().any(|key| key.ty() == Type::MultiString) =>
+            {
+                return Err(Error::invalid(
+                    "the query groups by a multi-value column, but [groupByEnableMultiValueUnnesting] is false",
+                ));
             }
             Plan::Aggregate { input, keys, aggregates } => match &**input {
                 Plan::Scan(scan) if self.fusion == Fusion::Full => self.fused_groups(

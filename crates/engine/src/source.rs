@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion_execution::memory_pool::MemoryConsumer;
 use ogham_catalog::Timeline;
-use ogham_functions::Expr;
 use ogham_functions::aggregate::Aggregate;
+use ogham_functions::{Expr, position_or_push};
 use ogham_plan::{Datasource, TableScan};
 use ogham_scan::{Grouping, Scan, SegmentSlice, TimeOrder, Top, Vocabulary, split_time_filter};
 use ogham_types::time::Interval;
@@ -49,9 +49,7 @@ impl Lowering<'_> {
     /// columns that the caller reads, and gains those of the filter.
     fn open(&self, timeline: &Timeline, filter: &Expr, mut used: Vec<usize>) -> Result<Scan> {
         let visible = timeline.segments.iter().flat_map(|segment| &segment.visible);
-        let span = visible
-            .copied()
-            .reduce(|span, times| Interval { start: span.start.min(times.start), end: span.end.max(times.end) });
+        let span = visible.copied().reduce(Interval::hull);
         let (allowed, filter) = split_time_filter(filter, 0, span.unwrap_or(Interval::ETERNITY))?;
         let mut segments = Vec::new();
         for segment in &timeline.segments {
@@ -79,10 +77,11 @@ impl Lowering<'_> {
 
     /// Every visible row of the columns that a scan uses, with its filter and outputs in terms of those.
     pub fn stored_columns(&self, table: &TableScan) -> Result<(Operator, Expr, Vec<Expr>)> {
-        let mut used = Vec::new();
-        let filter = table.filter.gather_columns(&mut used);
-        let outputs = table.outputs.iter().map(|output| output.gather_columns(&mut used)).collect();
-        let columns = used.into_iter().map(|index| Expr::column(index, table.datasource.columns()[index].ty)).collect();
+        let mut columns = Vec::new();
+        let mut of_stored = |expr: &Expr| {
+            expr.substitute_reads(&mut |_, read| Expr::column(position_or_push(&mut columns, read.clone()), read.ty()))
+        };
+        let (filter, outputs) = (of_stored(&table.filter), table.outputs.iter().map(&mut of_stored).collect());
         let stored = TableScan { datasource: table.datasource.clone(), filter: Expr::TRUE, outputs: columns };
         Ok((self.fused_rows(&stored, TimeOrder::Any, None)?, filter, outputs))
     }

@@ -1,6 +1,6 @@
 //! The tables of `sys` and `INFORMATION_SCHEMA`, built from the catalog when a query names them.
 
-use ogham_catalog::{SegmentRecord, Task, TaskState};
+use ogham_catalog::{RejectedRow, SegmentRecord, Task, TaskState};
 use ogham_plan::{Plan, Relation, Session};
 use ogham_types::time::iso_text;
 use ogham_types::{Column, Result, TIME_COLUMN, Type, Value};
@@ -54,6 +54,26 @@ const TABLES: &[Table] = &[
                 .map(|(schema, table, _)| row!["druid", schema, table, kind(schema), "NO", "NO"])
                 .collect())
         },
+    },
+    Table {
+        schema: "sys",
+        name: "rejected_rows",
+        columns: "rejected_time datasource supervisor_id stream partition offset reason is_stored# message is_base64#",
+        rows: |session| {
+            Ok(session
+                .engine
+                .runtime
+                .block_on(session.engine.store.catalog().rejected_rows())?
+                .into_iter()
+                .map(rejected_row)
+                .collect())
+        },
+    },
+    Table {
+        schema: "sys",
+        name: "supervisors",
+        columns: "supervisor_id datasource state detailed_state healthy# type source suspended# spec",
+        rows: |session| Ok((session.engine.supervisors)().iter().map(supervisor_row).collect()),
     },
     Table {
         schema: "sys",
@@ -167,7 +187,7 @@ fn segment_row(datasource: &str, SegmentRecord { description: segment, .. }: &Se
         1,
         1,
         1,
-        0,
+        i64::from(segment.inline.is_some()),
         0,
         segment.shard_spec.to_string(),
         names(dimensions),
@@ -195,4 +215,27 @@ fn task_row(task: Task) -> Vec<Value> {
         -1,
         task.error,
     ]
+}
+
+fn rejected_row(row: RejectedRow) -> Vec<Value> {
+    let [is_stored, is_base64] = [row.is_stored, row.is_base64].map(i64::from);
+    row![
+        iso_text(row.time_ms),
+        row.datasource,
+        row.supervisor,
+        row.stream,
+        row.partition,
+        row.offset,
+        row.reason,
+        is_stored,
+        row.message,
+        is_base64
+    ]
+}
+
+fn supervisor_row(summary: &serde_json::Value) -> Vec<Value> {
+    let cell =
+        |key| summary[key].as_bool().map_or_else(|| summary[key].as_str().into(), |flag| Value::Long(flag.into()));
+    let cells = ["id", "dataSource", "state", "detailedState", "healthy", "type", "source", "suspended"].map(cell);
+    cells.into_iter().chain([summary["spec"].to_string().into()]).collect()
 }

@@ -41,7 +41,7 @@ type Run = dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync;
 /// A function with its constant arguments already compiled in.
 #[derive(Clone)]
 pub struct Kernel {
-    name: &'static str,
+    pub(crate) name: &'static str,
     /// What was compiled in, which tells two kernels of one name apart.
     settings: String,
     steps: Option<Granularity>,
@@ -138,6 +138,19 @@ impl Expr {
 
     pub fn as_column(&self) -> Option<usize> {
         if let Self::Column { index, .. } = self { Some(*index) } else { None }
+    }
+
+    /// For a column or a cast of one: the column. A scan reads either from each segment's own type.
+    pub fn as_column_read(&self) -> Option<usize> {
+        match self {
+            Self::Call { function: Function::Cast, args, .. } => args[0].as_column(),
+            _ => self.as_column(),
+        }
+    }
+
+    /// Puts an expression in place of each column, taken with any cast directly over it.
+    pub fn substitute_reads(&self, read: &mut impl FnMut(usize, &Self) -> Self) -> Self {
+        self.rewrite(&mut |part| Ok(part.as_column_read().map(|index| read(index, part)))).expect("nothing here fails")
     }
 
     /// The parts of an `AND`, or the expression itself.

@@ -13,6 +13,8 @@ use ogham_types::{Error, Result, Type};
 use crate::expr::position_or_push;
 use crate::{Expr, Function};
 
+const LENGTH: &str = "mv_length";
+
 impl Expr {
     /// Makes an expression that uses multi-value strings ready to evaluate.
     pub fn over_values(self) -> Result<Self> {
@@ -32,6 +34,11 @@ impl Expr {
         })
     }
 
+    /// A test with several parts, such as a range, that one and the same value must pass.
+    pub fn of_one_value(self) -> Result<Self> {
+        self.multi_value_operand().map_or_else(|| Ok(self.clone()), |list| self.for_each_value_of(list))
+    }
+
     /// A string as a multi-value one, to stand in a column with others.
     pub fn into_multi_value(self) -> Self {
         if self.ty() == Type::MultiString {
@@ -45,6 +52,7 @@ impl Expr {
     fn multi_value_operand(&self) -> Option<&Self> {
         match self {
             Self::Call { function: Function::Each(_), .. } => None,
+            Self::Call { function: Function::Kernel(kernel), .. } if kernel.name == LENGTH => None,
             _ => self
                 .args()
                 .iter()
@@ -101,4 +109,17 @@ pub fn combine(results: ArrayRef, offsets: OffsetBuffer<i32>) -> ArrayRef {
         (is_true || values.all(|value| tests.is_valid(value))).then_some(is_true)
     };
     Arc::new(offsets.windows(2).map(any).collect::<BooleanArray>())
+}
+
+/// How many values a string has. It is null for a null, which is stored as one value.
+pub(crate) fn length(text: Expr) -> Expr {
+    let count = |args: &[ArrayRef]| {
+        let lists = args[0].as_list::<i32>();
+        let rows = lists.value_offsets().windows(2);
+        let counts = rows.map(|row| {
+            (row[1] - row[0] > 1 || lists.values().is_valid(row[0] as usize)).then_some(i64::from(row[1] - row[0]))
+        });
+        Ok(Arc::new(counts.collect::<arrow::array::Int64Array>()) as ArrayRef)
+    };
+    crate::Kernel::new(LENGTH, count).call(vec![text.into_multi_value()], Type::Long)
 }

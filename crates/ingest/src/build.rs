@@ -3,15 +3,18 @@
 //! It works a column at a time, so its memory does not grow with the number of columns. Rows are sorted by time, and
 //! then those that still tie by one dimension after another. Whatever ties at the end is what rolls up.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::Write;
 use std::ops::Range;
 
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::Int64Type;
+use ogham_catalog::SegmentDescription;
 use ogham_functions::aggregate::{Aggregate, Aggregator, Groups};
 use ogham_functions::{Expr, comparable};
 use ogham_segment::{ColumnData, EncodedColumn, Footer, Rows, SegmentWriter};
+use ogham_storage::{NewFile, Store};
+use ogham_types::time::Interval;
 use ogham_types::{Cancel, Column, Result, TIME_COLUMN, Type, quoted};
 use rayon::prelude::*;
 
@@ -22,7 +25,8 @@ use crate::schema::DataSchema;
 #[derive(Clone, Debug)]
 pub(crate) struct Shape {
     pub dimensions: Vec<Column>,
-    pub metrics: Vec<(Column, Aggregator)>,
+    /// With what combines their values, which only roll-up needs.
+    pub metrics: Vec<(Column, Option<Aggregator>)>,
     pub unindexed: HashSet<String>,
     pub rollup: Option<serde_json::Value>,
 }
@@ -39,6 +43,7 @@ pub(crate) struct Builder<'a> {
     pub cancel: &'a Cancel,
     /// Columns read for sorting are kept for writing, as far as this goes.
     pub spare_bytes: usize,
+    pub threads: usize,
 }
 
 /// The input's rows in sorted order, and the runs of it that tie so far.
@@ -49,24 +54,26 @@ struct Order {
 
 impl Shape {
     /// `found` has the types that the values have shown, with the discovered dimensions in order of first sight.
-    pub fn new(schema: &DataSchema, found: &[Column]) -> Self {
-        let known = |ty: Type| if ty == Type::Null { Type::String } else { ty };
-        let found_type =
-            |name: &str| found.iter().find(|column| column.name == name).map_or(Type::Null, |column| column.ty);
-        let declared = schema
-            .dimensions
-            .iter()
-            .map(|dimension| (&dimension.name, dimension.ty.unwrap_or_else(|| found_type(&dimension.name))));
+    /// `keeps_empty` says of a dimension with only nulls, given whether it and its type are declared, if it is stored.
+    pub fn new(schema: &DataSchema, found: &[Column], keeps_empty: impl Fn(bool, bool) -> bool) -> Self {
+        let found_types: HashMap<&String, Type> = found.iter().map(|column| (&column.name, column.ty)).collect();
+        let declared = schema.dimensions.iter().map(|dimension| (&dimension.name, true, dimension.ty));
         let discovered = found
             .iter()
             .filter(|column| !schema.excluded.contains(&column.name))
-            .map(|column| (&column.name, column.ty));
+            .map(|column| (&column.name, false, None));
+        let column = |(name, is_declared, ty): (&String, bool, Option<Type>)| match found_types.get(name) {
+            None | Some(Type::Null) => {
+                keeps_empty(is_declared, ty.is_some()).then(|| Column::new(name, ty.unwrap_or(Type::String)))
+            }
+            Some(&shown) => Some(Column::new(name, shown)),
+        };
         Self {
-            dimensions: declared.chain(discovered).map(|(name, ty)| Column::new(name, known(ty))).collect(),
+            dimensions: declared.chain(discovered).filter_map(column).collect(),
             metrics: schema
                 .metrics
                 .iter()
-                .map(|metric| (Column::new(&metric.name, metric.ty), metric.combiner))
+                .map(|metric| (Column::new(&metric.name, metric.ty), Some(metric.combiner)))
                 .collect(),
             unindexed: schema
                 .dimensions
@@ -84,6 +91,43 @@ pub(crate) fn time_column() -> Column {
 }
 
 impl Builder<'_> {
+    /// Writes a segment to deep storage, durably.
+    pub fn write_file(
+        &self,
+        store: &Store,
+        pieces: &[Piece],
+        chunk: Interval,
+    ) -> Result<(SegmentDescription, NewFile)> {
+        let mut file = store.deep_storage().create()?;
+        let (footer, size_bytes) = self.write(pieces, Purpose::Publish, file.writer())?;
+        file.sync()?;
+        Ok((self.describe(&footer, size_bytes, file.location().to_owned(), chunk), file))
+    }
+
+    /// The caller goes on to give it a version and a partition.
+    pub fn describe(
+        &self,
+        footer: &Footer,
+        size_bytes: usize,
+        location: String,
+        interval: Interval,
+    ) -> SegmentDescription {
+        SegmentDescription {
+            location,
+            interval,
+            version_ms: 0,
+            partition: 0,
+            shard_spec: serde_json::Value::Null,
+            size_bytes,
+            rows: footer.rows,
+            time: footer.time,
+            columns: footer.schema().into(),
+            metric_count: self.shape.metrics.len(),
+            merge_rule: None,
+            inline: None,
+        }
+    }
+
     /// Returns the footer and the size. There is at least one row.
     pub fn write(&self, pieces: &[Piece], purpose: Purpose, out: impl Write) -> Result<(Footer, usize)> {
         let shape = self.shape;
@@ -119,7 +163,9 @@ impl Builder<'_> {
                 Some((column, combiner)) => (
                     column,
                     load(column).and_then(|data| match &groups {
-                        Some(groups) => combine(&data, *combiner, groups, firsts.len()),
+                        Some(groups) => {
+                            combine(&data, combiner.expect("a roll-up spec names every metric"), groups, firsts.len())
+                        }
                         None => arranged(data),
                     }),
                 ),
@@ -133,10 +179,10 @@ impl Builder<'_> {
         };
         let mut writer = SegmentWriter::new(out, &arranged(time)?, shape.rollup.clone())?;
         let indexes: Vec<usize> = (0..shape.dimensions.len() + shape.metrics.len()).collect();
-        for wave in indexes.chunks(4 * rayon::current_num_threads()) {
-            let encoded: Vec<EncodedColumn> = match rows {
-                ..PARALLEL_ROWS => wave.iter().map(|&index| encode(index)).collect::<Result<_>>()?,
-                _ => wave.par_iter().with_max_len(1).map(|&index| encode(index)).collect::<Result<_>>()?,
+        for wave in indexes.chunks(4 * self.threads) {
+            let encoded: Vec<EncodedColumn> = match rows >= PARALLEL_ROWS && self.threads > 1 {
+                false => wave.iter().map(|&index| encode(index)).collect::<Result<_>>()?,
+                true => wave.par_iter().with_max_len(1).map(|&index| encode(index)).collect::<Result<_>>()?,
             };
             encoded.into_iter().try_for_each(|column| writer.push(column))?;
         }

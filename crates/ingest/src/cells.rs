@@ -41,15 +41,39 @@ pub(crate) fn shown(cell: Cell, records: &Records) -> Cow<'_, str> {
     }
 }
 
-/// The narrowest type that holds these cells: [`Type::Null`] if all are null, and `None` if any is a list or nested.
-pub(crate) fn type_of(cells: &[Cell]) -> Option<Type> {
-    cells.iter().try_fold(Type::Null, |ty, cell| match cell {
-        Cell::Null => Some(ty),
-        Cell::Boolean(_) | Cell::Long(_) | Cell::Time(_) => ty.unify(Type::Long),
-        Cell::Float(_) | Cell::Double(_) => ty.unify(Type::Double),
-        Cell::Text(_) => Some(Type::String),
-        Cell::List(_) | Cell::Nested => None,
-    })
+/// The narrowest type that holds the plain values among these cells.
+///
+/// A push says nothing of its types. So there a list is a multi-value string, and in CSV a number is one unless it
+/// is written like a code, with a leading zero or a plus sign.
+pub(crate) fn type_of(cells: &[Cell], records: &Records, is_pushed: bool) -> Type {
+    let of_text = |text: &str| {
+        let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
+        let is_plain = !matches!(digits, [b'0', b'0'..=b'9', ..]) && digits.first().is_some_and(u8::is_ascii_digit);
+        match parse(text)
+            .or_else(|| parse_with_commas(text, true).ok().filter(|_| records.has_decimal_commas))
+            .filter(|_| is_plain)
+        {
+            Some(Number::Long(_)) => Type::Long,
+            Some(Number::Double(_)) if text.contains(['.', ',']) => Type::Double,
+            _ => Type::String,
+        }
+    };
+    let mut common = Type::Null;
+    for cell in cells {
+        let ty = match cell {
+            Cell::Boolean(_) | Cell::Long(_) | Cell::Time(_) => Type::Long,
+            Cell::Float(_) | Cell::Double(_) => Type::Double,
+            Cell::Text(span) if is_pushed && records.is_all_text => of_text(records.text(*span)),
+            Cell::Text(_) => Type::String,
+            Cell::List(_) if is_pushed => Type::String,
+            Cell::Null | Cell::List(_) | Cell::Nested => Type::Null,
+        };
+        common = if ty == common { ty } else { common.unify(ty).expect("these are numbers and strings") };
+        if common == Type::String {
+            break;
+        }
+    }
+    common
 }
 
 pub(crate) fn to_strings(cells: &[Cell], records: &Records, lists: ListHandling, on_bad: OnBad) -> Result<ColumnData> {
@@ -70,7 +94,7 @@ pub(crate) fn to_strings(cells: &[Cell], records: &Records, lists: ListHandling,
                 ids.extend(items.drain(..).map(|item| id(item.as_deref())));
             }
             Cell::Nested => {
-                on_bad(row, "cannot be stored as a string: nested columns are not implemented; leave the field out");
+                on_bad(row, "cannot be stored: nested columns are not implemented; flatten the field, or leave it out");
                 ids.push(NULL_ID);
             }
             _ => ids.push(id(text(cell, records).as_deref())),
@@ -96,9 +120,14 @@ pub(crate) fn to_numbers(
         }
         Number::Double(value) => truncate(value).ok_or("does not fit a long; make the column a double or a string"),
     };
+    let to_float = |value: f64| {
+        Some(value as f32)
+            .filter(|float| float.is_finite() == value.is_finite())
+            .ok_or("does not fit a float; make the column a double")
+    };
     match ty {
         Type::Long => numbers::<Int64Type>(cells, records, to_long, on_bad),
-        Type::Float => numbers::<Float32Type>(cells, records, |number, _| Ok(number.double() as f32), on_bad),
+        Type::Float => numbers::<Float32Type>(cells, records, |number, _| to_float(number.double()), on_bad),
         _ => numbers::<Float64Type>(cells, records, |number, _| Ok(number.double()), on_bad),
     }
 }
@@ -156,7 +185,10 @@ const NOT_A_NUMBER: &str = "is not a number; correct it, or make the column a st
 
 #[inline]
 fn parse(text: &str) -> Option<Number> {
-    text.parse().map(Number::Long).ok().or_else(|| parse_double(text).map(Number::Double))
+    let whole = || {
+        text.trim_end_matches('0').strip_suffix('.')?.parse().ok().filter(|whole: &i64| whole.unsigned_abs() > 1 << 53)
+    };
+    text.parse().ok().or_else(whole).map(Number::Long).or_else(|| parse_double(text).map(Number::Double))
 }
 
 /// Druid drops every comma, which reads `0,65` as 65. Here a comma must be a thousands mark or, in a file whose

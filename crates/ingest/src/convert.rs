@@ -6,72 +6,147 @@ use std::sync::Arc;
 use arrow::array::Int64Array;
 use ogham_functions::Expr;
 use ogham_functions::aggregate::{Aggregate, Groups};
-use ogham_input::{Cell, Problem, Records};
+use ogham_input::{Cell, Fields, Problem, Records};
 use ogham_segment::ColumnData;
 use ogham_types::time::Interval;
-use ogham_types::{Error, Result, TIME_COLUMN, Type, did_you_mean, quoted};
+use ogham_types::{Column, Result, TIME_COLUMN, Type, did_you_mean, quoted};
 
 use crate::cells::{self, OnBad};
 use crate::ledger::Ledger;
 use crate::piece::{Piece, Table};
 use crate::schema::{DataSchema, Dimension, Discovery, ListHandling, Metric};
 
+/// How records become rows.
+pub(crate) struct Conversion<'a> {
+    schema: &'a DataSchema,
+    /// How many of the records' columns the schema names.
+    named: usize,
+    /// The types that a column without a declared one is widened to, so that small segments stay alike.
+    known_types: HashMap<&'a str, Type>,
+    /// Rows at other times are left out.
+    accepted: Interval,
+}
+
 pub(crate) struct Converted {
     /// Each with its time chunk.
     pub pieces: Vec<(Interval, Piece)>,
-    /// The discovered dimensions, and the declared ones whose values decide their type.
+    /// The type of each dimension, which is null if all its values are.
     pub found: Vec<(String, Type)>,
     pub ledger: Ledger,
     /// The rejected rows and those with a bad cell, one entry for each, in the order of the input.
     pub problems: Vec<Problem>,
+    /// What was left out that the user may have wanted.
+    pub warnings: Vec<String>,
 }
 
-/// `named` is how many of the records' columns the schema names.
-pub(crate) fn convert(mut records: Records, schema: &DataSchema, named: usize) -> Result<Converted> {
-    let mut problems = std::mem::take(&mut records.rejected);
+impl<'a> Conversion<'a> {
+    pub fn new(schema: &'a DataSchema, fields: &Fields, known: &'a [Column], accepted: Interval) -> Self {
+        let is_plain = |column: &&Column| column.ty.is_number() || column.ty.is_string();
+        let known_types =
+            known.iter().filter(is_plain).map(|column| (column.name.as_str(), column.ty.single())).collect();
+        Self { schema, named: fields.named.len(), known_types, accepted }
+    }
+
+    /// `None` if every cell is null.
+    fn dimension_data(
+        &self,
+        dimension: &Dimension,
+        cells: &[Cell],
+        records: &Records,
+        on_bad: OnBad,
+    ) -> Result<Option<ColumnData>> {
+        if cells.iter().all(|cell| *cell == Cell::Null) {
+            return Ok(None);
+        }
+        let ty = dimension.ty.unwrap_or_else(|| {
+            let shown = cells::type_of(cells, records, self.schema.discovery == Discovery::Pushed);
+            self.known_types.get(dimension.name.as_str()).and_then(|known| known.unify(shown)).unwrap_or(shown)
+        });
+        if dimension.ty.is_none() && self.schema.discovery != Discovery::Pushed {
+            for (row, _) in cells.iter().enumerate().filter(|(_, cell)| matches!(cell, Cell::List(_))) {
+                on_bad(
+                    row,
+                    "is a list, and array columns are not implemented; declare the column as a string, or exclude it",
+                );
+            }
+        }
+        Ok(Some(match ty {
+            Type::String | Type::Null => cells::to_strings(cells, records, dimension.lists, on_bad)?,
+            _ => ColumnData::Plain(cells::to_numbers(cells, records, ty, false, on_bad)),
+        }))
+    }
+
+    /// The fields that become dimensions without being declared.
+    fn discovered(&self, records: &mut Records) -> Vec<Dimension> {
+        let schema = self.schema;
+        // Of several fields that may hold the time, those that did not are ordinary.
+        let spare_times = 0..schema.timestamp.columns.len()
+            * usize::from(schema.discovery != Discovery::Off && schema.timestamp.columns.len() > 1);
+        let mut dimensions = Vec::new();
+        for column in spare_times
+            .chain(self.named..records.names.len())
+            .filter(|&column| !schema.excluded.contains(&records.names[column]))
+        {
+            let (name, cells) = (&records.names[column], &mut records.columns[column]);
+            // Discovering strings, Druid passes over nested values.
+            if schema.discovery == Discovery::Strings && cells.contains(&Cell::Nested) {
+                cells.iter_mut().filter(|cell| **cell == Cell::Nested).for_each(|cell| *cell = Cell::Null);
+                records.warnings.push(format!("the nested values of field {} were left out", quoted(name)));
+            }
+            let lists =
+                if schema.discovery == Discovery::Pushed { ListHandling::AsGiven } else { ListHandling::Sorted };
+            dimensions.push(Dimension {
+                lists,
+                ..Dimension::new(name, (schema.discovery == Discovery::Strings).then_some(Type::String))
+            });
+        }
+        dimensions
+    }
+}
+
+impl Converted {
+    /// The bytes of each column.
+    pub fn column_bytes(&self) -> Vec<usize> {
+        self.pieces.first().map(|(_, piece)| piece.table().column_bytes()).unwrap_or_default()
+    }
+}
+
+pub(crate) fn convert(mut records: Records, conversion: &Conversion) -> Result<Converted> {
+    let (schema, mut problems) = (conversion.schema, std::mem::take(&mut records.rejected));
     let mut ledger = Ledger { read: records.rows() + problems.len(), ..Ledger::default() };
-    let (kept, times, chunks) = read_times(&records, schema, &mut problems, &mut ledger);
+    let (kept, times, chunks) = read_times(&records, conversion, &mut problems, &mut ledger);
     ledger.rejected = problems.len();
+    if schema.timestamp.columns.len() > 1 {
+        forget_times(&mut records, schema);
+    }
     if kept.len() < records.rows() {
         for cells in &mut records.columns {
             *cells = kept.iter().map(|&row| cells[row]).collect();
         }
     }
+    let discovered = conversion.discovered(&mut records);
 
     let positions: HashMap<&str, usize> = records.names.iter().map(String::as_str).zip(0..).collect();
     let mut bad_cells = BTreeMap::new();
-    let mut read = |field: &str, convert: &dyn Fn(&[Cell], OnBad) -> Result<Option<ColumnData>>| {
+    let mut read = |field: &str, convert: &ReadColumn| {
         let cells = &records.columns[positions[field]];
         let converted = convert(cells, &mut |row, fault| {
-            bad_cells
-                .entry(row)
-                .or_insert_with(|| records.problem(kept[row], bad_value(field, cells[row], &records, fault)));
+            let problem = || Problem {
+                is_stored: true,
+                ..records.problem(kept[row], bad_value(field, cells[row], &records, fault))
+            };
+            bad_cells.entry(row).or_insert_with(problem);
         });
-        converted
-            .map_err(|error| error.within(format_args!("file {}, column {}", quoted(&records.file), quoted(field))))
+        converted.map_err(|error| error.within(format_args!("column {}", quoted(field))))
     };
 
     let mut columns = HashMap::from([(TIME_COLUMN.to_owned(), ColumnData::Plain(Arc::new(Int64Array::from(times))))]);
-    let is_discoverable = |name: &&String| !schema.excluded.contains(*name);
-    let discovered_type = (schema.discovery == Discovery::Strings).then_some(Type::String);
-    let discovered: Vec<Dimension> = records.names[named..]
-        .iter()
-        .filter(is_discoverable)
-        .map(|name| Dimension::new(name, discovered_type))
-        .collect();
     let mut found = Vec::new();
-    for (index, dimension) in schema.dimensions.iter().chain(&discovered).enumerate() {
-        let is_discovered = index >= schema.dimensions.len();
-        if let Some(data) =
-            read(&dimension.name, &|cells, on_bad| dimension_data(dimension, is_discovered, cells, &records, on_bad))?
-        {
-            found.extend(
-                (is_discovered || dimension.ty.is_none()).then(|| (dimension.name.clone(), data.ty().single())),
-            );
-            columns.insert(dimension.name.clone(), data);
-        } else if dimension.ty.is_none() {
-            found.push((dimension.name.clone(), Type::Null));
-        }
+    for dimension in schema.dimensions.iter().chain(&discovered) {
+        let data =
+            read(&dimension.name, &|cells, on_bad| conversion.dimension_data(dimension, cells, &records, on_bad))?;
+        found.push((dimension.name.clone(), data.as_ref().map_or(Type::Null, |data| data.ty().single())));
+        columns.extend(data.map(|data| (dimension.name.clone(), data)));
     }
     for metric in &schema.metrics {
         let data = match &metric.field {
@@ -86,7 +161,24 @@ pub(crate) fn convert(mut records: Records, schema: &DataSchema, named: usize) -
     problems.sort_by_key(|problem| problem.place);
     let table = Arc::new(Table::Memory(columns));
     let pieces = chunks.into_iter().map(|(chunk, rows)| (chunk, Piece::at(table.clone(), rows.into()))).collect();
-    Ok(Converted { pieces, found, ledger, problems })
+    Ok(Converted { pieces, found, ledger, problems, warnings: records.warnings })
+}
+
+type ReadColumn<'a> = dyn Fn(&[Cell], OnBad) -> Result<Option<ColumnData>> + 'a;
+
+/// Clears the cell from which each row took its time, unless the schema reads that field for itself.
+fn forget_times(records: &mut Records, schema: &DataSchema) {
+    let is_read = |name: &String| {
+        schema.excluded.contains(name) || schema.metrics.iter().any(|metric| metric.field.as_ref() == Some(name))
+    };
+    let is_kept: Vec<bool> = schema.timestamp.columns.iter().map(is_read).collect();
+    for row in 0..records.rows() {
+        if let Some((cells, false)) =
+            records.columns.iter_mut().zip(&is_kept).find(|(cells, _)| cells[row] != Cell::Null)
+        {
+            cells[row] = Cell::Null;
+        }
+    }
 }
 
 fn bad_value(field: &str, cell: Cell, records: &Records, fault: &str) -> String {
@@ -96,7 +188,7 @@ fn bad_value(field: &str, cell: Cell, records: &Records, fault: &str) -> String 
 /// The rows that are kept, their times at the query granularity, and their positions among those by time chunk.
 fn read_times(
     records: &Records,
-    schema: &DataSchema,
+    Conversion { schema, accepted, .. }: &Conversion,
     problems: &mut Vec<Problem>,
     ledger: &mut Ledger,
 ) -> (Vec<usize>, Vec<i64>, BTreeMap<Interval, Vec<u32>>) {
@@ -116,11 +208,20 @@ fn read_times(
             Some((name, cell)) => spec.read(cell, records).map_err(|fault| bad_value(name, cell, records, &fault)),
             None => spec.missing_value.ok_or_else(|| {
                 let others = records.other_names.iter().chain(&records.names[spec.columns.len()..]).map(String::as_str);
+                let way_out = if spec.columns.len() > 1 {
+                    "name its column with ?timeColumn="
+                } else {
+                    "name its column in the timestampSpec, or give a missingValue"
+                };
                 let hint = if records.is_present[0] { String::new() } else { did_you_mean(&spec.columns[0], others) };
-                format!("column {}: the time is missing; name its column in the timestampSpec, or give a missingValue{hint}", quoted(&spec.columns.join(", ")))
+                format!("column {}: the time is missing; {way_out}{hint}", quoted(&spec.columns.join(", ")))
             }),
         };
         let Ok(instant) = instant.map_err(|message| problems.push(records.problem(row, message))) else { continue };
+        if !accepted.contains(instant) {
+            ledger.outside_intervals += 1;
+            continue;
+        }
         let chunk = chunk_of(instant);
         if runs.last().is_none_or(|(last, _)| *last != chunk) {
             if schema.intervals.as_ref().is_some_and(|intervals| chunk.within(intervals).next().is_none()) {
@@ -136,31 +237,6 @@ fn read_times(
     let ends = runs.iter().skip(1).map(|(_, start)| *start).chain([kept.len() as u32]);
     runs.iter().zip(ends).for_each(|(&(chunk, start), end)| chunks.entry(chunk).or_default().extend(start..end));
     (kept, times, chunks)
-}
-
-/// `None` if there is nothing to store.
-fn dimension_data(
-    dimension: &Dimension,
-    is_discovered: bool,
-    cells: &[Cell],
-    records: &Records,
-    on_bad: OnBad,
-) -> Result<Option<ColumnData>> {
-    let ty = dimension.ty.or_else(|| cells::type_of(cells)).ok_or_else(|| {
-        Error::invalid("it holds lists or objects, and array and JSON columns are not implemented; declare it as a string, or exclude it")
-    })?;
-    // Discovering strings, Druid passes over nested values.
-    if ty == Type::Null
-        || (is_discovered
-            && cells.contains(&Cell::Nested)
-            && cells.iter().all(|cell| matches!(cell, Cell::Nested | Cell::Null)))
-    {
-        return Ok(None);
-    }
-    Ok(Some(match ty {
-        Type::String => cells::to_strings(cells, records, dimension.lists, on_bad)?,
-        _ => ColumnData::Plain(cells::to_numbers(cells, records, ty, false, on_bad)),
-    }))
 }
 
 /// Each row's metric as if it had been rolled up alone, so that all later steps only combine.

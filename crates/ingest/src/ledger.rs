@@ -19,6 +19,11 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
+    /// What a supervisor has read since it was first made.
+    pub fn stored_in(record: &ogham_catalog::SupervisorRecord) -> Self {
+        record.ledger.as_ref().and_then(|ledger| Self::deserialize(ledger).ok()).unwrap_or_default()
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.read += other.read;
         self.stored += other.stored;

@@ -1,4 +1,4 @@
-//! Ingestion: from a spec and its input to committed segments.
+//! Ingestion: from batch tasks, pushes and streams to committed segments, all by one path.
 //!
 //! ```text
 //! Records ─ convert ─ pieces by time chunk ─┬────────────────────┬─ partition ─ sort, roll up, encode ─ commit
@@ -8,14 +8,29 @@
 mod build;
 mod cells;
 mod convert;
+mod fresh;
 mod ledger;
 mod load;
+mod merge;
 mod partition;
 mod piece;
+mod push;
+mod realtime;
 mod schema;
 mod secrets;
 mod spec;
+mod supervisors;
 mod tasks;
 mod timestamp;
 
+use ogham_types::{Error, Result};
+
+pub use push::{Push, Pushed};
+pub use realtime::Realtime;
+pub use supervisors::{Change, Supervisor};
 pub use tasks::{Submitted, Tasks};
+
+/// Runs to its end even if the caller goes away, which must not leave a change recorded but not carried out.
+async fn uninterrupted<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    tokio::spawn(work).await.map_err(|error| Error::internal(error.to_string()))?
+}

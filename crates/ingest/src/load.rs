@@ -14,9 +14,9 @@ use ogham_types::{Budget, Cancel, Column, Error, Result, Type, did_you_mean, quo
 use parking_lot::Mutex;
 
 use crate::build::{Builder, Purpose, Shape};
-use crate::convert::convert;
+use crate::convert::{Conversion, convert};
 use crate::ledger::Ledger;
-use crate::partition::{Partition, Partitioner};
+use crate::partition::Partitioner;
 use crate::piece::{Piece, cut, row_count};
 use crate::spec::TaskSpec;
 
@@ -91,12 +91,19 @@ impl Load<'_> {
         let largest = partitions.iter().map(|(_, _, partition)| row_count(&partition.pieces)).max().unwrap_or(1);
         let at_once = (max_rows / largest).clamp(1, self.threads);
         let (version_ms, partitions) = (self.store.new_version_ms(), Mutex::new(partitions.into_iter()));
-        let builder = Builder { shape: &shape, cancel: self.cancel, spare_bytes: self.memory_bytes / 8 / at_once };
+        let builder = Builder {
+            shape: &shape,
+            cancel: self.cancel,
+            spare_bytes: self.memory_bytes / 8 / at_once,
+            threads: self.threads,
+        };
         let written = Mutex::new(Vec::new());
         on_threads(at_once, || {
             let Some((chunk, number, partition)) = partitions.lock().next() else { return Ok(false) };
-            let segment = self.publish(&builder, partition, chunk, number, version_ms)?;
-            written.lock().push(segment);
+            let ((segment, file), mut shard_spec) =
+                (builder.write_file(self.store, &partition.pieces, chunk)?, partition.shard_spec);
+            shard_spec["partitionNum"] = number.into();
+            written.lock().push((SegmentDescription { version_ms, partition: number, shard_spec, ..segment }, file));
             Ok(true)
         })?;
         let mut written = written.into_inner();
@@ -131,7 +138,8 @@ impl Load<'_> {
         // Threads meet bad rows in any order, so the one to name is chosen once they have all stopped.
         self.check_bad_rows(&progress).and(outcome)?;
         for (name, _) in fields.named.iter().zip(&gathered.is_present).filter(|(_, is_present)| !**is_present) {
-            let hint = did_you_mean(name, gathered.other_names.iter().chain(gathered.found.keys()).map(String::as_str));
+            let others = gathered.other_names.iter().chain(gathered.found.keys()).filter(|other| *other != name);
+            let hint = did_you_mean(name, others.map(String::as_str));
             progress.warnings.push(format!("no row has the field {}{hint}", quoted(name)));
         }
         Ok(gathered)
@@ -140,10 +148,16 @@ impl Load<'_> {
     fn gather(&self, records: Records, position: Position, fields: &Fields, gathered: &Mutex<Gathered>) -> Result<()> {
         self.cancel.check()?;
         let (is_present, other_names) = (records.is_present.clone(), records.other_names.clone());
-        let converted = convert(records, &self.spec.schema, fields.named.len())?;
+        let converted = convert(records, &Conversion::new(&self.spec.schema, fields, &[], Interval::ETERNITY))?;
+        let column_bytes = converted.column_bytes();
         {
             let mut progress = self.progress.lock();
             progress.ledger.add(&converted.ledger);
+            for warning in converted.warnings {
+                if progress.warnings.len() < SAVED_PROBLEMS && !progress.warnings.contains(&warning) {
+                    progress.warnings.push(warning);
+                }
+            }
             progress
                 .problems
                 .extend(converted.problems.into_iter().take(SAVED_PROBLEMS).map(|problem| (position, problem)));
@@ -160,7 +174,7 @@ impl Load<'_> {
                 ((*first_seen).min((position, index)), known.unify(ty).expect("values are numbers or strings"));
         }
         ogham_input::check_column_count(gathered.found.len())?;
-        let column_bytes = converted.pieces.first().map(|(_, piece)| piece.table().column_bytes()).unwrap_or_default();
+
         gathered.in_memory_bytes +=
             column_bytes.iter().sum::<usize>() + 4 * converted.ledger.accepted() + 64 * converted.pieces.len();
         gathered.widest_column_bytes += column_bytes.into_iter().max().unwrap_or(0);
@@ -177,7 +191,7 @@ impl Load<'_> {
             return Ok(());
         };
         Err(Error::invalid(match self.spec.max_bad_rows {
-            0 => format!("{first}. To skip bad rows, set maxParseExceptions in the tuningConfig"),
+            0 => format!("{first} (to skip bad rows, set maxParseExceptions in the tuningConfig)"),
             allowed => {
                 format!("over {allowed} rows are bad, which maxParseExceptions does not allow. The first is in {first}")
             }
@@ -187,10 +201,11 @@ impl Load<'_> {
     fn shape(&self, gathered: &Gathered) -> Shape {
         let mut found: Vec<_> = gathered.found.iter().collect();
         found.sort_by_key(|(_, (first_seen, _))| *first_seen);
-        Shape::new(
-            &self.spec.schema,
-            &found.into_iter().map(|(name, (_, ty))| Column::new(name, *ty)).collect::<Vec<_>>(),
-        )
+        let found: Vec<Column> = found.into_iter().map(|(name, (_, ty))| Column::new(name, *ty)).collect();
+        let schema = &self.spec.schema;
+        Shape::new(schema, &found, |is_declared, _| {
+            self.spec.stores_empty_columns && (is_declared || schema.stores_empty_discovered)
+        })
     }
 
     /// How many rows can be built at once, in the share of memory that the rows themselves leave.
@@ -238,7 +253,7 @@ impl Load<'_> {
     fn write_scratch(&self, runs: Vec<Vec<Piece>>, shape: &Shape) -> Result<Vec<Piece>> {
         let failed = |error: std::io::Error| Error::storage("write a scratch file", error);
         let mut out = BufWriter::new(tempfile::tempfile_in(self.store.scratch_folder()).map_err(failed)?);
-        let builder = Builder { shape, cancel: self.cancel, spare_bytes: self.memory_bytes / 8 };
+        let builder = Builder { shape, cancel: self.cancel, spare_bytes: self.memory_bytes / 8, threads: self.threads };
         let sizes = runs
             .into_iter()
             .map(|run| Ok(builder.write(&run, Purpose::Scratch, &mut out)?.1))
@@ -263,34 +278,6 @@ impl Load<'_> {
         }
         Ok(pieces)
     }
-
-    fn publish(
-        &self,
-        builder: &Builder,
-        partition: Partition,
-        chunk: Interval,
-        number: usize,
-        version_ms: i64,
-    ) -> Result<(SegmentDescription, NewFile)> {
-        let mut file = self.store.deep_storage().create()?;
-        let (footer, size_bytes) = builder.write(&partition.pieces, Purpose::Publish, file.writer())?;
-        file.sync()?;
-        let mut shard_spec = partition.shard_spec;
-        shard_spec["partitionNum"] = number.into();
-        let description = SegmentDescription {
-            location: file.location().to_owned(),
-            interval: chunk,
-            version_ms,
-            partition: number,
-            shard_spec,
-            size_bytes,
-            rows: footer.rows,
-            time: footer.time,
-            columns: footer.schema().into(),
-            metric_count: builder.shape.metrics.len(),
-        };
-        Ok((description, file))
-    }
 }
 
 fn in_input_order(mut pieces: Vec<(Position, Piece)>) -> Vec<Piece> {
@@ -302,7 +289,10 @@ fn in_input_order(mut pieces: Vec<(Position, Piece)>) -> Vec<Piece> {
 fn on_threads(threads: usize, step: impl Fn() -> Result<bool> + Sync) -> Result<()> {
     let has_failed = AtomicBool::new(false);
     let repeat = || {
-        while !has_failed.load(Relaxed) && step().inspect_err(|_| has_failed.store(true, Relaxed))? {}
+        let mut has_more = true;
+        while has_more && !has_failed.load(Relaxed) {
+            has_more = step().inspect_err(|_| has_failed.store(true, Relaxed))?;
+        }
         Ok(())
     };
     std::thread::scope(|scope| {

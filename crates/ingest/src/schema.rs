@@ -19,10 +19,14 @@ pub(crate) struct DataSchema {
     pub timestamp: TimestampSpec,
     pub dimensions: Vec<Dimension>,
     pub discovery: Discovery,
+    /// Whether a discovered field with only nulls becomes a column.
+    pub stores_empty_discovered: bool,
     /// Fields that are never discovered.
     pub excluded: HashSet<String>,
     pub metrics: Vec<Metric>,
     pub segment_granularity: Granularity,
+    /// The segment granularity as the spec gives it.
+    pub chunking: Json,
     pub query_granularity: Granularity,
     /// What segments record of their roll-up; `None` without one.
     pub rollup: Option<Json>,
@@ -35,6 +39,8 @@ pub(crate) enum Discovery {
     Off,
     Strings,
     Typed,
+    /// Typed, for a push that comes with no spec.
+    Pushed,
 }
 
 #[derive(Clone, Debug)]
@@ -88,10 +94,11 @@ impl DataSchema {
                 (false, true) => Discovery::Strings,
                 (false, false) => Discovery::Off,
             };
+        let stores_empty_discovered = discovery == Discovery::Typed || spec.flag("includeAllDimensions")?;
         if dimensions.first().is_some_and(|first| first.name == TIME_COLUMN) {
             dimensions.remove(0);
         }
-        let metrics = node.list("metricsSpec", |metric| Metric::from_json(metric, warnings))?;
+        let metrics = metrics(node, warnings)?;
 
         let mut names = HashSet::from([TIME_COLUMN]);
         let mut outputs =
@@ -119,6 +126,8 @@ impl DataSchema {
             ),
             intervals: (!intervals.is_empty())
                 .then(|| Interval::condense(intervals.into_iter().map(|interval| segment_granularity.widen(interval)))),
+            chunking: spec.get("segmentGranularity").map_or(json!("day"), |granularity| granularity.json.clone()),
+            stores_empty_discovered,
             timestamp,
             dimensions,
             discovery,
@@ -126,6 +135,12 @@ impl DataSchema {
             metrics,
             segment_granularity,
         })
+    }
+
+    /// What a push gets when no supervisor says otherwise.
+    pub fn discovered(datasource: &str) -> Result<Self> {
+        let json = json!({"dataSource": check_name("datasource", datasource)?, "granularitySpec": {"rollup": false}});
+        Ok(Self { discovery: Discovery::Pushed, ..Self::from_json(&Node::root(&json), &mut Vec::new())? })
     }
 
     /// The fields that the schema reads. A discovered dimension is none of them.
@@ -142,6 +157,10 @@ impl DataSchema {
         let time = if self.timestamp.missing_value.is_some() { Vec::new() } else { self.timestamp.columns.clone() };
         Fields { named, discovers: self.discovery != Discovery::Off, time }
     }
+}
+
+pub(crate) fn metrics(holder: &Node, warnings: &mut Vec<String>) -> Result<Vec<Metric>> {
+    holder.list("metricsSpec", |metric| Metric::from_json(metric, warnings))
 }
 
 /// Druid's rule for the names of datasources and tasks.

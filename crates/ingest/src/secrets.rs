@@ -1,19 +1,94 @@
-//! Keeping secrets out of what is stored and shown.
+//! Keeping secrets out of what is shown.
 
+use ogham_types::{Error, Result};
 use serde_json::Value as Json;
 
 const MASK: &str = "********";
-const SECRET_WORDS: [&str; 7] = ["password", "secret", "token", "credential", "accesskey", "access.key", "jaas"];
+const SECRET_WORDS: [&str; 11] = [
+    "password",
+    "secret",
+    "token",
+    "credential",
+    "accesskey",
+    "access.key",
+    "jaas",
+    "keystore.key",
+    "user.info",
+    "authorization",
+    "api-key",
+];
+/// The keys that say where a spec's secrets are sent.
+const ADDRESS_KEYS: [&str; 5] = ["bootstrap.servers", "security.protocol", "url", "urls", "endpoint"];
 
-/// Hides the value of each key that is named like a secret.
+/// Hides the value of each key that is named like a secret, and the login in each URL.
 pub(crate) fn masked(json: &Json) -> Json {
     let entry = |(key, value): (&String, &Json)| {
         let name = key.to_lowercase();
-        (key.clone(), if SECRET_WORDS.iter().any(|word| name.contains(word)) { MASK.into() } else { masked(value) })
+        // These hold the names of environment variables, and users' data.
+        let is_plain = matches!(key.as_str(), "variables" | "data")
+            || value["type"] == "environment" && value["variable"].is_string();
+        let is_secret = SECRET_WORDS.iter().any(|word| name.contains(word));
+        (
+            key.clone(),
+            if is_plain {
+                value.clone()
+            } else if key == "headers"
+                && let Json::Object(headers) = value
+            {
+                // Any header may be a credential.
+                let shown =
+                    |name: &String| if headers[name].is_string() { MASK.into() } else { masked(&headers[name]) };
+                headers.keys().map(|name| (name.clone(), shown(name))).collect()
+            } else if is_secret {
+                MASK.into()
+            } else {
+                masked(value)
+            },
+        )
     };
     match json {
         Json::Object(entries) => Json::Object(entries.iter().map(entry).collect()),
         Json::Array(items) => items.iter().map(masked).collect(),
+        Json::String(text)
+            if let Some((scheme, rest)) = text.split_once("://")
+                && let Some((_, host)) = rest.rsplit_once('@') =>
+        {
+            format!("{scheme}://{MASK}@{host}").into()
+        }
         other => other.clone(),
     }
+}
+
+/// Puts the stored secrets back where a spec has the mask, provided that they would go to the same addresses.
+pub(crate) fn unmask(json: &mut Json, stored: Option<&Json>) -> Result<()> {
+    let usable = stored.filter(|stored| addresses(&masked(stored)) == addresses(&masked(json)));
+    restore(json, usable.unwrap_or(&Json::Null), "spec")
+}
+
+fn restore(json: &mut Json, stored: &Json, key: &str) -> Result<()> {
+    match json {
+        Json::Object(entries) => entries.iter_mut().try_for_each(|(key, value)| restore(value, &stored[key], key)),
+        Json::Array(items) => {
+            items.iter_mut().enumerate().try_for_each(|(index, item)| restore(item, &stored[index], key))
+        }
+        Json::String(text) if text.contains(MASK) && stored.is_null() => Err(Error::invalid(format!(
+            "[{key}] is masked, but no secret is stored for it at this address; give the secret itself"
+        ))),
+        Json::String(text) if text.contains(MASK) => {
+            *json = stored.clone();
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Each address in a spec, wherever it stands, with the path to it.
+fn addresses(json: &Json) -> Vec<String> {
+    let within = |(key, value): (&String, &Json)| match ADDRESS_KEYS.contains(&key.as_str()) {
+        true => vec![format!("{key}={value}")],
+        false => addresses(value).into_iter().map(|address| format!("{key}/{address}")).collect(),
+    };
+    let mut found: Vec<String> = json.as_object().into_iter().flatten().flat_map(within).collect();
+    found.sort_unstable();
+    found
 }

@@ -7,7 +7,7 @@ use ogham_types::{Error, Result, quoted};
 use crate::partition::Partitioning;
 use crate::schema::{DataSchema, Discovery, check_name};
 
-const DEFAULT_ROWS_PER_SEGMENT: usize = 5_000_000;
+pub(crate) const DEFAULT_ROWS_PER_SEGMENT: usize = 5_000_000;
 
 const TUNING_KEYS: &str = "type partitionsSpec maxRowsPerSegment targetPartitionSize numShards partitionDimensions \
     forceGuaranteedRollup maxParseExceptions maxSavedParseExceptions logParseExceptions reportParseExceptions ignoreInvalidRows";
@@ -32,6 +32,7 @@ pub(crate) struct TaskSpec {
     /// How many bad rows are tolerated.
     pub max_bad_rows: usize,
     pub may_store_nothing: bool,
+    pub stores_empty_columns: bool,
     pub warnings: Vec<String>,
 }
 
@@ -86,6 +87,7 @@ impl TaskSpec {
             format: input_format(&io, &data_schema, &mut warnings)?,
             partitioning: partitioning(&tuning, &schema, &mut warnings)?,
             may_store_nothing: mode == Mode::ReplaceIntervals || !fails_if_empty,
+            stores_empty_columns: task.section("context")?.optional("storeEmptyColumns", Node::bool)?.unwrap_or(true),
             schema,
             mode,
             max_bad_rows,

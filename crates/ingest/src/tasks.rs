@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ogham_catalog::{Commit, CommitKind, Task, TaskDetails, TaskOutcome, TaskState};
 use ogham_input::ReadPolicy;
@@ -14,12 +14,14 @@ use parking_lot::Mutex;
 use serde_json::{Value as Json, json};
 use tokio::sync::Semaphore;
 
+use crate::fresh::check_columns;
 use crate::load::{Load, Progress};
 use crate::secrets::masked;
 use crate::spec::{Mode, TaskSpec};
 
 /// Each has an equal share of the memory, and uses every core. Two, so that a small task need not wait for a large one.
 const TASKS_AT_ONCE: usize = 2;
+const CANCEL_CHECK_PERIOD: Duration = Duration::from_millis(200);
 const MAX_UNFINISHED_TASKS: usize = 1000;
 
 pub struct Tasks {
@@ -52,11 +54,8 @@ impl Tasks {
     }
 
     pub async fn submit(self: &Arc<Self>, json: Json) -> Result<Submitted> {
-        // Its own task, because a caller that goes away must not leave a task that is recorded but never runs.
         let tasks = self.clone();
-        tokio::spawn(async move { tasks.start(&json).await })
-            .await
-            .map_err(|error| Error::internal(error.to_string()))?
+        crate::uninterrupted(async move { tasks.start(&json).await }).await
     }
 
     async fn start(self: Arc<Self>, json: &Json) -> Result<Submitted> {
@@ -111,10 +110,18 @@ impl Tasks {
     }
 
     async fn run(self: &Arc<Self>, running: &Arc<Running>, replace: Option<Replace>) -> Result<()> {
-        if let Some(replace) = &replace {
-            replace.wait_for_turn().await;
-        }
-        let _slot = self.slots.acquire().await.expect("the slots are never closed");
+        let mut turn = std::pin::pin!(async {
+            if let Some(replace) = &replace {
+                replace.wait_for_turn().await;
+            }
+            self.slots.acquire().await.expect("the slots are never closed")
+        });
+        let _slot = loop {
+            match tokio::time::timeout(CANCEL_CHECK_PERIOD, &mut turn).await {
+                Ok(slot) => break slot,
+                Err(_) => running.cancel.check()?,
+            }
+        };
         let (tasks, task) = (self.clone(), running.clone());
         let loading = tokio::task::spawn_blocking(move || {
             let inputs = task.spec.source.inputs(&tasks.policy)?;
@@ -153,6 +160,18 @@ impl Tasks {
             Some(intervals) if spec.mode == Mode::ReplaceIntervals => intervals.clone(),
             _ => add.iter().map(|segment| segment.interval).collect(),
         };
+        let replaced = Interval::condense(if replace.is_some() { replaced } else { Vec::new() });
+        let timeline = self.store.timeline(&spec.schema.datasource);
+        let staying = timeline
+            .segments
+            .iter()
+            .filter(|segment| segment.visible.iter().any(|times| !times.without(&replaced).is_empty()));
+        let mut schemas: Vec<_> = staying.map(|segment| &segment.description.columns).collect();
+        schemas.dedup();
+        if let Some(segment) = add.first() {
+            schemas.into_iter().try_for_each(|known| check_columns(known, &segment.columns))?;
+        }
+        replaced.iter().take(100).for_each(|interval| running.note(&format!("replacing {interval}")));
         running.note(&format!("publishing {} segments", add.len()));
         let commit = Commit {
             add,

@@ -4,14 +4,16 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use ogham_input::{Cell, Records};
-use ogham_types::Result;
 use ogham_types::json::Node;
 use ogham_types::time::{Pattern, Zone, parse_iso};
+use ogham_types::{Result, TIME_COLUMN};
 
 use crate::cells;
 
 /// The years 0 to 9999.
 const STORABLE: Range<i64> = -62_167_219_200_000..253_402_300_800_000;
+const YEAR_100: i64 = -59_011_459_200_000;
+const YEAR_1971: i64 = 31_536_000_000;
 /// The years 1990 to 2099 in seconds, which as milliseconds fall in 1970.
 const PLAUSIBLE_SECONDS: Range<i64> = 631_152_000..4_102_444_800;
 
@@ -54,12 +56,30 @@ impl TimestampSpec {
         })
     }
 
+    /// A push may have its time under any of the usual names, or says where and how it is.
+    pub fn for_push(&mut self, is_declared: bool, column: Option<&str>, format: Option<&str>) -> Result<()> {
+        let declared = self.columns.pop().filter(|_| is_declared);
+        let usual = [TIME_COLUMN, "timestamp", "time"]
+            .map(String::from)
+            .into_iter()
+            .filter(|name| Some(name) != declared.as_ref());
+        self.columns =
+            column.map_or_else(|| declared.iter().cloned().chain(usual).collect(), |column| vec![column.to_owned()]);
+        self.format = format.map_or_else(|| Ok(self.format.clone()), TimeFormat::parse)?;
+        Ok(())
+    }
+
     /// The time in a cell that is not null, or what is wrong with it.
     #[inline]
     pub fn read(&self, cell: Cell, records: &Records) -> Result<i64, String> {
         let instant = match (cell, &self.format) {
             (Cell::Time(instant), _) => instant,
             (Cell::Long(count), TimeFormat::Epoch(0)) => count,
+            (Cell::Text(span), TimeFormat::Auto) if is_packed_date(records.text(span)) => {
+                return Err(
+                    "may be a date or milliseconds; set the format to yyyyMMdd, yyyyMMddHHmmss or millis".into()
+                );
+            }
             (Cell::Text(span), _) => self.format.read(records.text(span).trim().trim_matches('"'))?,
             (Cell::Double(count), _) => self.format.read(&count.to_string())?,
             _ => self.format.read(&cells::shown(cell, records))?,
@@ -88,17 +108,36 @@ impl TimeFormat {
 
     fn read(&self, text: &str) -> Result<i64, String> {
         match self {
-            Self::Epoch(power) => epoch(text, *power).ok_or_else(|| "is not a number; check the format in the timestampSpec".into()),
-            Self::Pattern(source, pattern) => pattern.parse(text, &Zone::UTC).ok_or_else(|| format!("does not fit the pattern [{source}]")),
-            Self::Auto if let Some(instant) = epoch(text, 0) => match PLAUSIBLE_SECONDS.contains(&instant) {
-                true => Err("looks like seconds, but as milliseconds lies in 1970; set the format to posix or millis".into()),
-                false => Ok(instant),
+            Self::Epoch(power) => epoch(text, *power).ok_or_else(|| "is not a number; check the format".into()),
+            Self::Pattern(source, pattern) => match pattern.parse(text, &Zone::UTC) {
+                Some(..YEAR_100) => {
+                    Err("lies before the year 100; for a year of two digits, write yy in the pattern".into())
+                }
+                parsed => parsed.ok_or_else(|| format!("does not fit the pattern [{source}]")),
+            },
+            Self::Auto if let Some(instant) = epoch(text, 0) => match instant {
+                _ if PLAUSIBLE_SECONDS.contains(&instant) => {
+                    Err("looks like seconds, but as milliseconds lies in 1970; set the format to posix or millis"
+                        .into())
+                }
+                0..YEAR_1971 if text.contains('.') => {
+                    Err("may be a spreadsheet's count of days; save the column as dates, or set the format to millis"
+                        .into())
+                }
+                _ => Ok(instant),
             },
             Self::Auto | Self::Iso => parse_iso(text, &Zone::UTC).or_else(|| spelled_out(text)).ok_or_else(|| {
-                "is not an ISO 8601 time; set the format in the timestampSpec, such as posix, millis or M/d/yyyy H:mm".into()
+                "is not an ISO 8601 time; set the format, such as posix, millis or M/d/yyyy H:mm".into()
             }),
         }
     }
+}
+
+fn is_packed_date(text: &str) -> bool {
+    let has_shape = matches!(text.len(), 8 | 14)
+        && text.bytes().all(|byte| byte.is_ascii_digit())
+        && matches!(&text[..2], "19" | "20");
+    has_shape && parse_iso(&format!("{}-{}-{}", &text[..4], &text[4..6], &text[6..8]), &Zone::UTC).is_some()
 }
 
 /// Reads a decimal number of units exactly, and rounds it down to a millisecond.

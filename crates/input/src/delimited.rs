@@ -10,8 +10,9 @@ use ogham_types::{Result, quoted};
 
 use crate::format::Delimited;
 use crate::header::Layout;
+use crate::row_writer::RowWriter;
 use crate::splits::count_lines;
-use crate::{Cell, Fields, Records, json};
+use crate::{Cell, Records, json};
 
 /// `None` for a field with nothing in it.
 pub(crate) type Field<'a> = Option<Cow<'a, str>>;
@@ -36,6 +37,7 @@ pub(crate) fn split_record<'a>(text: &'a str, format: &Delimited, fields: &mut V
     let (mut start, mut lines) = (0, 1);
     fields.clear();
     loop {
+        start += usize::from(format.skips_space && start > 0 && bytes.get(start) == Some(&b' '));
         let mut end = start;
         if format.has_quotes && bytes.get(start) == Some(&b'"') {
             let Some(close) = closing_quote(bytes, start) else { return malformed("a quote is never closed") };
@@ -82,7 +84,8 @@ pub(crate) fn last_record_end(text: &[u8], format: &Delimited) -> Option<usize> 
         let opens = |&quote: &usize| {
             quote == 0
                 || matches!(text[quote - 1], b'\n' | b'\r')
-                || text[..quote].ends_with(format.delimiter.as_bytes())
+                || text[..quote - usize::from(format.skips_space && text[quote - 1] == b' ')]
+                    .ends_with(format.delimiter.as_bytes())
         };
         let opening = format
             .has_quotes
@@ -105,52 +108,71 @@ pub(crate) fn parse(
     bytes: &[u8],
     layout: &Layout,
     mut line: u64,
-    mut records: Records,
-    wanted: &Fields,
-    visit: &mut dyn FnMut(Records) -> Result<()>,
+    writer: &mut RowWriter,
+    after_record: &mut dyn FnMut(&mut Records) -> Result<()>,
 ) -> Result<()> {
     let (text, format) =
         (std::str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed), &layout.format);
     let is_damaged = matches!(text, Cow::Owned(_));
     let has_lists = text.contains(&format.list_delimiter);
-    let column = |name: &String| records.column_for(name, wanted.named.iter().position(|named| named == name), wanted);
-    let columns = layout.names.iter().map(column).collect::<Result<Vec<_>>>()?;
-    records.has_decimal_commas = format.delimiter == ";";
+    let columns = layout.names.iter().map(|name| writer.column(name)).collect::<Result<Vec<_>>>()?;
+    let records = &mut writer.records;
+    (records.has_decimal_commas, records.is_all_text) = (format.delimiter == ";", true);
     let (mut rest, mut fields) = (&*text, Vec::new());
     while !rest.is_empty() {
         let record = split_record(rest, format, &mut fields);
         let (raw, place) = (&rest[..record.bytes], line);
         (rest, line) = (&rest[record.bytes..], line + record.lines);
-        let has_extra_fields =
-            format.columns.is_none() && fields.len() > columns.len() && !is_blank(&fields[columns.len()..]);
-        let fault = record
-            .fault
-            .or((is_damaged && raw.contains('\u{fffd}')).then_some("the text is not UTF-8; save the file as UTF-8"))
-            .or(has_extra_fields
-                .then_some("the row has more fields than the header; quote a value that holds the delimiter"));
+        let has_extra_fields = fields.len() > columns.len() && !is_blank(&fields[columns.len()..]);
+        let fault = match record.fault {
+            None if is_damaged && raw.contains('\u{fffd}') => Some("the text is not UTF-8; save the file as UTF-8"),
+            None if has_extra_fields && format.columns.is_none() && format.has_quotes => {
+                Some("the row has more fields than the header; quote a value that holds the delimiter")
+            }
+            None if has_extra_fields && format.columns.is_none() => {
+                Some("the row has more fields than the header; a TSV value cannot hold the delimiter")
+            }
+            fault => fault,
+        };
+        // Where the time comes from a column, these could only be rejected.
+        let is_filler = if layout.has_time {
+            is_blank(&fields) || Some(raw.trim_end()) == layout.header.as_deref()
+        } else {
+            raw.trim_matches(['\r', '\n']).is_empty()
+        };
+        // Druid allows both of these, so they are only told of.
+        if fault.is_none()
+            && !is_filler
+            && (has_extra_fields || fields.len() < columns.len())
+            && records.warnings.is_empty()
+        {
+            let (count, fate) = if has_extra_fields { ("more", "left out") } else { ("fewer", "null") };
+            records.warnings.push(format!(
+                "file {} has rows with {count} fields than columns; the rest are {fate}",
+                quoted(&records.file)
+            ));
+        }
         if let Some(fault) = fault {
             records.reject_row(place, format!("{fault}, in {}", quoted(raw.trim_end())));
-        } else if !is_blank(&fields) && Some(raw.trim_end()) != layout.header.as_deref() {
+        } else if !is_filler {
             for (field, column) in fields.iter().zip(&columns) {
                 let Some(column) = *column else { continue };
                 let cell = match field {
                     Some(list) if has_lists && list.contains(&format.list_delimiter) => {
                         let items: Vec<Cell> =
-                            list.split(&format.list_delimiter).map(|item| cell(item, format, &mut records)).collect();
+                            list.split(&format.list_delimiter).map(|item| cell(item, format, records)).collect();
                         records.add_list(&items)
                     }
-                    Some(text) => cell(text, format, &mut records),
+                    Some(text) => cell(text, format, records),
                     None => Cell::Null,
                 };
                 records.set(column, cell);
             }
             records.end_row(place);
         }
-        if records.is_full() {
-            visit(records.take())?;
-        }
+        after_record(records)?;
     }
-    visit(records.take())
+    Ok(())
 }
 
 #[inline]

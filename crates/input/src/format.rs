@@ -15,6 +15,8 @@ pub struct Delimited {
     pub delimiter: String,
     /// In CSV a field may be quoted; in Druid's TSV a quote is an ordinary character.
     pub has_quotes: bool,
+    /// Whether a space follows each delimiter.
+    pub skips_space: bool,
     pub list_delimiter: String,
     /// `None` if they come from the header.
     pub columns: Option<Vec<String>>,
@@ -27,27 +29,24 @@ const KEYS: &str = "type format flattenSpec featureSpec keepNullColumns assumeNe
                     binaryAsString timestampSpec dimensionsSpec";
 
 impl Format {
-    /// What a `.csv` file holds when nothing more is said of it.
+    /// CSV of which nothing more is said: it has a header, and may turn out to have another separator.
     pub fn csv_with_header() -> Self {
         let list_delimiter = "\u{1}".into();
         Self::Delimited(Delimited {
             delimiter: ",".into(),
             has_quotes: true,
+            skips_space: false,
             list_delimiter,
             columns: None,
             skipped_lines: 0,
-            parses_numbers: true,
+            parses_numbers: false,
         })
     }
 
     pub fn from_json(node: &Node, kind: &str, warnings: &mut Vec<String>) -> Result<Self> {
         node.warn_of_unknown_keys(KEYS, warnings);
         node.refuse(&["featureSpec"])?;
-        let flatten = node.section("flattenSpec")?;
-        flatten.refuse(&["fields"])?;
-        if flatten.optional("useFieldDiscovery", Node::bool)? == Some(false) {
-            return Err(flatten.locate(ogham_types::Error::unsupported("[useFieldDiscovery] set to false")));
-        }
+        refuse_flattening(node)?;
         match kind {
             "json" => Ok(Self::Json),
             "csv" => Delimited::from_json(node, ",", true).map(Self::Delimited),
@@ -56,6 +55,15 @@ impl Format {
             other => Err(node.unknown("input format", other, &["json", "csv", "tsv", "parquet"])),
         }
     }
+}
+
+pub(crate) fn refuse_flattening(format: &Node) -> Result<()> {
+    let flatten = format.section("flattenSpec")?;
+    flatten.refuse(&["fields"])?;
+    if flatten.optional("useFieldDiscovery", Node::bool)? == Some(false) {
+        return Err(flatten.locate(ogham_types::Error::unsupported("[useFieldDiscovery] set to false")));
+    }
+    Ok(())
 }
 
 impl Delimited {
@@ -80,6 +88,7 @@ impl Delimited {
         Ok(Self {
             delimiter: delimiter.into(),
             has_quotes,
+            skips_space: false,
             list_delimiter: list_delimiter.into(),
             columns: (!has_header).then_some(columns),
             skipped_lines: node.optional("skipHeaderRows", Node::count)?.unwrap_or(0),

@@ -18,6 +18,8 @@ pub(crate) struct Layout {
     pub names: Vec<String>,
     /// The header's text, which files that were joined together repeat.
     pub header: Option<String>,
+    /// Whether each row must have a time of its own.
+    pub has_time: bool,
 }
 
 struct Candidate {
@@ -46,9 +48,15 @@ impl Layout {
             return Err(Error::limit("[skipHeaderRows] skips over 2 MiB"));
         }
         let first = candidates(&text, skipped, format).next();
+        let first = first.or_else(|| candidates(&text, skipped, &plain).next());
         let (None, Some(first)) = (&format.columns, first) else {
             return Ok((
-                Self { format: format.clone(), names: format.columns.clone().unwrap_or_default(), header: None },
+                Self {
+                    format: format.clone(),
+                    names: format.columns.clone().unwrap_or_default(),
+                    header: None,
+                    has_time: !fields.time.is_empty(),
+                },
                 skipped,
                 Vec::new(),
             ));
@@ -61,7 +69,7 @@ impl Layout {
         let others = OTHER_DELIMITERS.iter().filter(|other| **other != format.list_delimiter);
         let others = others.map(|other| Delimited { delimiter: (*other).into(), has_quotes: true, ..format.clone() });
         let search = |format: Delimited| Some((candidates(&text, skipped, &format).find(has_time)?, format.clone()));
-        let Some((mut header, found)) =
+        let Some((mut header, mut found)) =
             [format.clone()].into_iter().chain(others).filter_map(search).min_by_key(|(header, _)| header.start)
         else {
             let hint = did_you_mean(&fields.time[0], first.names.iter().map(String::as_str));
@@ -70,6 +78,12 @@ impl Layout {
         };
 
         let mut notes = Vec::new();
+        let is_spaced = |name: &String| name.starts_with(' ') && !fields.named.contains(name);
+        if header.names.len() > 1 && header.names[1..].iter().all(is_spaced) {
+            found.skips_space = true;
+            header = candidates(&text, header.start, &found).next().unwrap_or(header);
+            notes.push("the space after each separator was dropped".into());
+        }
         notes.extend(
             (found.delimiter != format.delimiter)
                 .then(|| format!("its fields are separated by {}", quoted(&found.delimiter))),
@@ -86,6 +100,7 @@ impl Layout {
             format: found,
             names: header.names,
             header: Some(text[header.start..header.end].trim_end().to_owned()),
+            has_time: !fields.time.is_empty(),
         };
         Ok((layout, header.end, notes))
     }
@@ -99,7 +114,7 @@ fn candidates(text: &str, mut start: usize, format: &Delimited) -> impl Iterator
         let names = fields.iter().map(|field| field.as_deref().unwrap_or_default().to_owned()).collect();
         let candidate = Candidate { names, start, end: start + record.bytes };
         start = candidate.end;
-        Some((!is_blank(&fields) || record.fault.is_some()).then_some(candidate))
+        Some((!is_blank(&fields) && record.fault.is_none()).then_some(candidate))
     });
     records.flatten().take(MAX_TITLE_ROWS + 1)
 }

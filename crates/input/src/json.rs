@@ -1,11 +1,11 @@
 //! JSON objects: one to a line, spread over lines, or in one array.
 
-use hashbrown::HashMap;
 use jiter::{Jiter, JiterError, JiterErrorType, Peek};
 use ogham_types::{Error, Result, quoted};
 
+use crate::row_writer::RowWriter;
 use crate::splits::count_lines;
-use crate::{Cell, Fields, Records};
+use crate::{Cell, Records};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Shape {
@@ -20,7 +20,7 @@ impl Shape {
         let start = start.trim_ascii_start();
         let mut jiter = Jiter::new(start);
         match (start.first(), jiter.next_skip()) {
-            (Some(b'['), _) => Self::Array,
+            (Some(b'['), _) if matches!(start[1..].trim_ascii_start().first(), Some(b'{' | b']') | None) => Self::Array,
             (_, Ok(())) if count_lines(&start[..jiter.current_index()]) > 0 => Self::Spread,
             (_, Ok(())) if memchr::memchr2(b'\n', b'\r', start).is_none() => Self::Spread,
             _ if start.strip_prefix(b"{").is_some_and(|rest| rest.starts_with(b"\n") || rest.starts_with(b"\r")) => {
@@ -28,6 +28,11 @@ impl Shape {
             }
             _ => Self::Lines,
         }
+    }
+
+    /// A message is one unit, so a fault anywhere in it rejects it whole.
+    pub fn of_message(bytes: &[u8]) -> Self {
+        if bytes.trim_ascii_start().starts_with(b"[") { Self::Array } else { Self::Spread }
     }
 
     /// `text` starts between records.
@@ -53,17 +58,6 @@ impl Shape {
     }
 }
 
-struct Parser<'a> {
-    records: Records,
-    fields: &'a Fields,
-    /// The keys met so far with their columns, and their positions in that list.
-    keys: Vec<(String, Option<usize>)>,
-    positions: HashMap<String, usize>,
-    /// For each key, the one that followed it last time.
-    followers: Vec<usize>,
-    first_key: usize,
-}
-
 enum Failure {
     Syntax(JiterError),
     Fatal(Error),
@@ -75,16 +69,14 @@ impl From<JiterError> for Failure {
     }
 }
 
+/// `after_record` may take the records so far.
 pub(crate) fn parse(
     text: &[u8],
     shape: Shape,
     mut line: u64,
-    records: Records,
-    fields: &Fields,
-    visit: &mut dyn FnMut(Records) -> Result<()>,
+    writer: &mut RowWriter,
+    after_record: &mut dyn FnMut(&mut Records) -> Result<()>,
 ) -> Result<()> {
-    let mut parser =
-        Parser { records, fields, keys: Vec::new(), positions: HashMap::new(), followers: Vec::new(), first_key: 0 };
     let is_between = |byte: &u8| {
         byte.is_ascii_whitespace() || *byte == b',' || (shape == Shape::Array && matches!(byte, b'[' | b']'))
     };
@@ -94,7 +86,7 @@ pub(crate) fn parse(
         line += count_lines(&rest[..skipped]);
         rest = &rest[skipped..];
         if rest.is_empty() {
-            return visit(parser.records.take());
+            return Ok(());
         }
         if line_bytes <= skipped {
             line_bytes = if shape == Shape::Lines {
@@ -107,12 +99,12 @@ pub(crate) fn parse(
         }
         let record = &rest[..line_bytes];
         let mut jiter = Jiter::new(record).with_allow_inf_nan();
-        let used = match parser.object(&mut jiter) {
+        let used = match object(&mut jiter, writer) {
             Ok(()) => {
-                parser.records.end_row(line);
+                writer.records.end_row(line);
                 jiter.current_index()
             }
-            Err(Failure::Fatal(error)) => return Err(crate::splits::in_file(&parser.records.file, error)),
+            Err(Failure::Fatal(error)) => return Err(error.within(format_args!("line {line}"))),
             Err(Failure::Syntax(error)) => {
                 let place = jiter.error_position(error.index);
                 let cause = match &error.error_type {
@@ -120,13 +112,14 @@ pub(crate) fn parse(
                     other => other.to_string(),
                 };
                 let shown = quoted(&String::from_utf8_lossy(&record[..record.len().min(1000)]));
-                parser.records.reject_row(
+                writer.records.reject_row(
                     line + place.line as u64 - 1,
                     format!("malformed JSON at character {} ({cause}) in {shown}", place.column),
                 );
                 if shape != Shape::Lines {
                     // There is no telling where the next record starts, so the rest cannot be counted.
-                    return Err(Error::invalid(parser.records.rejected.pop().expect("it was just added").to_string()));
+                    let problem = writer.records.rejected.pop().expect("it was just added");
+                    return Err(Error::invalid(format!("line {}: {}", line + place.line as u64 - 1, problem.message)));
                 }
                 record.len()
             }
@@ -135,70 +128,45 @@ pub(crate) fn parse(
             line += count_lines(&rest[..used]);
         }
         (rest, line_bytes) = (&rest[used..], line_bytes - used);
-        if parser.records.is_full() {
-            visit(parser.records.take())?;
-        }
+        after_record(&mut writer.records)?;
     }
 }
 
-impl Parser<'_> {
-    fn object(&mut self, jiter: &mut Jiter) -> Result<(), Failure> {
-        let mut previous = None;
-        let mut next = jiter.next_object()?;
-        while let Some(key) = next {
-            // Rows mostly list their keys in the same order, which spares hashing them.
-            let guess = previous.map_or(self.first_key, |previous: usize| self.followers[previous]);
-            let position = if self.keys.get(guess).is_some_and(|(known, _)| known == key) {
-                guess
-            } else {
-                self.position_of(key)?
-            };
-            *previous.map_or(&mut self.first_key, |previous| &mut self.followers[previous]) = position;
-            previous = Some(position);
-            match self.keys[position].1 {
-                Some(column) => {
-                    let cell = jiter.peek().and_then(|peek| self.value(jiter, peek, true))?;
-                    self.records.set(column, cell);
-                }
-                None => jiter.next_skip()?,
+fn object(jiter: &mut Jiter, writer: &mut RowWriter) -> Result<(), Failure> {
+    let mut next = jiter.next_object()?;
+    while let Some(key) = next {
+        match writer.column(key).map_err(Failure::Fatal)? {
+            Some(column) => {
+                let cell = jiter.peek().and_then(|peek| value(jiter, peek, true, &mut writer.records))?;
+                writer.records.set(column, cell);
             }
-            next = jiter.next_key()?;
+            None => jiter.next_skip()?,
         }
-        Ok(())
+        next = jiter.next_key()?;
     }
+    Ok(())
+}
 
-    fn position_of(&mut self, key: &str) -> Result<usize, Failure> {
-        if let Some(&position) = self.positions.get(key) {
-            return Ok(position);
+#[inline]
+fn value(jiter: &mut Jiter, peek: Peek, may_be_list: bool, records: &mut Records) -> Result<Cell, JiterError> {
+    Ok(match peek {
+        Peek::String => records.add_text(jiter.known_str()?),
+        Peek::Null => jiter.known_null().map(|()| Cell::Null)?,
+        Peek::True | Peek::False => Cell::Boolean(jiter.known_bool(peek)?),
+        Peek::Array if may_be_list => {
+            let (mut items, mut next) = (Vec::new(), jiter.known_array()?);
+            while let Some(peek) = next {
+                items.push(value(jiter, peek, false, records)?);
+                next = jiter.array_step()?;
+            }
+            records.add_list(&items)
         }
-        let named = self.fields.named.iter().position(|name| name == key);
-        self.keys.push((key.to_owned(), self.records.column_for(key, named, self.fields).map_err(Failure::Fatal)?));
-        self.followers.push(self.keys.len());
-        self.positions.insert(key.to_owned(), self.keys.len() - 1);
-        Ok(self.keys.len() - 1)
-    }
-
-    #[inline]
-    fn value(&mut self, jiter: &mut Jiter, peek: Peek, may_be_list: bool) -> Result<Cell, JiterError> {
-        Ok(match peek {
-            Peek::String => self.records.add_text(jiter.known_str()?),
-            Peek::Null => jiter.known_null().map(|()| Cell::Null)?,
-            Peek::True | Peek::False => Cell::Boolean(jiter.known_bool(peek)?),
-            Peek::Array if may_be_list => {
-                let (mut items, mut next) = (Vec::new(), jiter.known_array()?);
-                while let Some(peek) = next {
-                    items.push(self.value(jiter, peek, false)?);
-                    next = jiter.array_step()?;
-                }
-                self.records.add_list(&items)
-            }
-            Peek::Array | Peek::Object => jiter.known_skip(peek).map(|()| Cell::Nested)?,
-            _ => {
-                let digits = std::str::from_utf8(jiter.known_number_bytes(peek)?).expect("a number is ASCII");
-                number(digits).unwrap_or_else(|| self.records.add_text(digits))
-            }
-        })
-    }
+        Peek::Array | Peek::Object => jiter.known_skip(peek).map(|()| Cell::Nested)?,
+        _ => {
+            let digits = std::str::from_utf8(jiter.known_number_bytes(peek)?).expect("a number is ASCII");
+            number(digits).unwrap_or_else(|| records.add_text(digits))
+        }
+    })
 }
 
 /// An integer too long for a long is no number, so that it is kept as text with every digit.

@@ -4,17 +4,22 @@
 //! Source ─ Input ─ Splits (one thread at a time: unzip, cut between records) ─ Split (any thread: parse) ─ Records
 //! ```
 
+mod access;
 mod delimited;
 mod format;
 mod header;
 mod json;
+mod messages;
 mod parquet;
 mod policy;
 mod records;
+mod row_writer;
 mod source;
 mod splits;
 
+pub use access::{Access, FetchPolicy, dynamic_config};
 pub use format::Format;
+pub use messages::{Message, MessageFormat, Messages, Offset, Origin};
 pub use policy::ReadPolicy;
 pub use records::{Cell, Fields, Problem, Records, check_column_count};
 pub use source::{Input, Source};

@@ -28,6 +28,20 @@ impl ReadPolicy {
             && insides.any(|inside| self.allows_hidden_files || !inside.components().any(is_hidden))
     }
 
+    /// Reads a file that a spec names by path or by `file:` URL, such as a descriptor.
+    pub(crate) fn read_small_file(&self, name: &str) -> Result<Vec<u8>> {
+        const MAX_BYTES: u64 = 16 << 20;
+        let path = self.resolve(local_path(name)?.as_ref())?;
+        if !path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() <= MAX_BYTES) {
+            return Err(Error::invalid(format!(
+                "{} is not a regular file of at most {} MiB",
+                quoted(name),
+                MAX_BYTES >> 20
+            )));
+        }
+        std::fs::read(path).map_err(|error| Error::invalid(format!("cannot read {}: {error}", quoted(name))))
+    }
+
     /// Resolves links, and checks where the path leads. Of a path outside, it does not tell whether it exists.
     pub(crate) fn resolve(&self, path: &Path) -> Result<PathBuf> {
         let name = quoted(&path.to_string_lossy());
@@ -47,4 +61,11 @@ impl ReadPolicy {
         }
         absolute.canonicalize().map_err(unreadable)
     }
+}
+
+/// The path in a `file:` URL, or a path as it is.
+pub(crate) fn local_path(name: &str) -> Result<&str> {
+    let path = name.strip_prefix("file://").or(name.strip_prefix("file:")).unwrap_or(name);
+    path.split_once("://")
+        .map_or(Ok(path), |(scheme, _)| Err(Error::unsupported(format_args!("reading from {}", quoted(scheme)))))
 }

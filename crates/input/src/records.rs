@@ -49,6 +49,8 @@ pub struct Problem {
     /// `line` or `row`, and its number from 1.
     pub place: (&'static str, u64),
     pub message: String,
+    /// Whether only a cell is bad, so that the row can be stored with null in its place.
+    pub is_stored: bool,
 }
 
 #[derive(Debug)]
@@ -66,8 +68,14 @@ pub struct Records {
     pub other_names: Vec<String>,
     /// The rows that could not be parsed, which have no cells.
     pub rejected: Vec<Problem>,
+    /// What was left out that the user may have wanted.
+    pub warnings: Vec<String>,
     /// Whether the file may write a decimal point as a comma.
     pub has_decimal_commas: bool,
+    /// Whether the format writes numbers as text.
+    pub is_all_text: bool,
+    /// If set, the place of every record that follows, whatever line it is on.
+    pub(crate) fixed_place: Option<u64>,
     text: String,
     items: Vec<Cell>,
 }
@@ -83,7 +91,10 @@ impl Records {
             is_present: vec![false; fields.named.len()],
             other_names: Vec::new(),
             rejected: Vec::new(),
+            warnings: Vec::new(),
             has_decimal_commas: false,
+            is_all_text: false,
+            fixed_place: None,
             text: String::new(),
             items: Vec::new(),
         }
@@ -103,7 +114,7 @@ impl Records {
     }
 
     pub fn problem(&self, row: usize, message: String) -> Problem {
-        Problem { file: self.file.clone(), place: (self.unit, self.places[row]), message }
+        Problem { file: self.file.clone(), place: (self.unit, self.places[row]), message, is_stored: false }
     }
 
     /// The column for a field of the input, which is added if it is new and fields are being discovered.
@@ -151,13 +162,32 @@ impl Records {
     }
 
     pub(crate) fn end_row(&mut self, place: u64) {
-        self.places.push(place);
+        self.places.push(self.fixed_place.unwrap_or(place));
     }
 
     /// Forgets the cells of the row that is being read.
     pub(crate) fn reject_row(&mut self, place: u64, message: String) {
         self.columns.iter_mut().for_each(|cells| cells.truncate(self.places.len()));
-        self.rejected.push(Problem { file: self.file.clone(), place: (self.unit, place), message });
+        self.rejected.push(Problem {
+            file: self.file.clone(),
+            place: (self.unit, self.fixed_place.unwrap_or(place)),
+            message,
+            is_stored: false,
+        });
+    }
+
+    /// Rejects a whole message, of which some rows may have been read.
+    pub(crate) fn reject_from(&mut self, first_row: usize, message: String) {
+        self.places.truncate(first_row);
+        self.reject_row(0, message);
+    }
+
+    pub(crate) fn fill_nulls(&mut self, column: usize, first_row: usize, cell: Cell) {
+        self.columns[column].resize(self.places.len(), Cell::Null);
+        self.columns[column][first_row..]
+            .iter_mut()
+            .filter(|known| **known == Cell::Null)
+            .for_each(|null| *null = cell);
     }
 
     pub(crate) fn is_full(&self) -> bool {
@@ -171,6 +201,7 @@ impl Records {
             is_present: self.is_present.clone(),
             other_names: self.other_names.clone(),
             has_decimal_commas: self.has_decimal_commas,
+            is_all_text: self.is_all_text,
             ..Self::new(&self.file, self.unit, &fields)
         };
         let mut full = std::mem::replace(self, next);
@@ -190,6 +221,9 @@ pub fn check_column_count(count: usize) -> Result<()> {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "file {}, {} {}: {}", quoted(&self.file), self.place.0, self.place.1, self.message)
+        if !self.file.is_empty() {
+            write!(f, "file {}, ", quoted(&self.file))?;
+        }
+        write!(f, "{} {}: {}", self.place.0, self.place.1, self.message)
     }
 }

@@ -42,6 +42,7 @@ pub(crate) enum Content {
 }
 
 impl Input {
+    /// With an empty name, messages name no file.
     pub fn in_memory(name: &str, bytes: Bytes) -> Self {
         Self { name: name.into(), content: Content::Memory(bytes) }
     }
@@ -153,10 +154,7 @@ fn split_outside_braces(paths: &str) -> impl Iterator<Item = &str> {
 
 /// A file, a glob, or a folder, of which Hadoop reads the files whose names do not start with `_` or `.`.
 fn hadoop_location(path: &str) -> Result<Location> {
-    let path = path.strip_prefix("file://").or(path.strip_prefix("file:")).unwrap_or(path);
-    if let Some((scheme, _)) = path.split_once("://") {
-        return Err(Error::unsupported(format_args!("reading from {}", quoted(scheme))));
-    }
+    let path = crate::policy::local_path(path)?;
     Ok(match path.find(['*', '?', '[', '{']) {
         Some(wild) => {
             let (folder, pattern) = path.split_at(path[..wild].rfind('/').map_or(0, |slash| slash + 1));

@@ -11,6 +11,7 @@ use ogham_types::{Error, Result, quoted};
 
 use crate::header::Layout;
 use crate::parquet::ParquetSplit;
+use crate::row_writer::RowWriter;
 use crate::source::Content;
 use crate::{Fields, Format, Input, Records, delimited, json, parquet};
 
@@ -138,7 +139,6 @@ impl Splits {
 
 impl TextFile {
     fn read(&mut self, bytes: usize) -> Result<()> {
-        self.pending.reserve(bytes);
         self.is_read =
             self.reader.by_ref().take(bytes as u64).read_to_end(&mut self.pending).map_err(unreadable)? < bytes;
         Ok(())
@@ -202,11 +202,22 @@ impl Split {
         match &self.0 {
             Kind::Parquet(split) => split.parse(fields, visit),
             Kind::Text { file, syntax, first_line, bytes } => {
-                let records = Records::new(file, "line", fields);
-                match syntax {
-                    Syntax::Json(shape) => json::parse(bytes, *shape, *first_line, records, fields, visit),
-                    Syntax::Delimited(layout) => delimited::parse(bytes, layout, *first_line, records, fields, visit),
-                }
+                let mut writer = RowWriter::new(Records::new(file, "line", fields), fields);
+                let mut visited = Ok(());
+                let after_record = &mut |records: &mut Records| {
+                    if records.is_full() {
+                        visited = visit(records.take());
+                    }
+                    visited.clone()
+                };
+                let parsed = match syntax {
+                    Syntax::Json(shape) => json::parse(bytes, *shape, *first_line, &mut writer, after_record),
+                    Syntax::Delimited(layout) => {
+                        delimited::parse(bytes, layout, *first_line, &mut writer, after_record)
+                    }
+                };
+                visited.and(parsed.map_err(|error| in_file(file, error)))?;
+                visit(writer.records.take())
             }
         }
     }
@@ -223,5 +234,5 @@ fn unreadable(error: io::Error) -> Error {
 }
 
 pub(crate) fn in_file(name: &str, error: Error) -> Error {
-    error.within(format_args!("file {}", quoted(name)))
+    if name.is_empty() { error } else { error.within(format_args!("file {}", quoted(name))) }
 }

@@ -8,13 +8,15 @@ use crate::query::Query;
 const MAX_BUCKETS: usize = 1_000_000;
 
 impl Query<'_> {
-    /// The times within the intervals from each segment's first row to its last, condensed.
+    /// The times within the intervals from the first row to the last, of the time chunks that they touch.
     fn covered_times(&self) -> Vec<Interval> {
         let spans = self.datasource.iter().flat_map(|datasource| datasource.spans());
-        Interval::condense(spans.flat_map(|(_, times)| times.within(&self.intervals)))
+        let asked = spans.filter(|(chunk, _)| chunk.within(&self.intervals).next().is_some());
+        let whole = asked.map(|(_, times)| times).reduce(Interval::hull);
+        whole.into_iter().flat_map(|whole| whole.within(&self.intervals)).collect()
     }
 
-    /// The start of each bucket that a segment covers. The one bucket of `all` starts where the data do.
+    /// The start of each bucket from the first row to the last. The one bucket of `all` starts where the data do.
     pub fn covered_buckets(&self) -> Result<Vec<i64>> {
         let covered = self.covered_times();
         if self.granularity.is_all() {

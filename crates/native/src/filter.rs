@@ -85,7 +85,7 @@ impl Table {
                 true,
             )),
             "regex" => located(text::matches(column("dimension")?, node.required_str("pattern")?)),
-            "search" => search(column("dimension")?, &node.require("query")?),
+            "search" => search(column("dimension")?, &node.require("query")?)?.of_one_value(),
             "interval" => {
                 column("dimension")?.cast(Type::Timestamp)?.is_within(&intervals(&node.require("intervals")?)?)
             }
@@ -154,6 +154,10 @@ fn is_any_of(column: Expr, values: Vec<Value>) -> Result<Expr> {
 fn match_value(filter: &Node, value: &Node) -> Result<Value> {
     let ty = filter.require("matchValueType")?.choice("match value type", &VALUE_TYPES)?;
     let given = value.scalar()?;
+    // A fraction is compared as it is, not cut to a long.
+    if ty == Type::Long && matches!(given, Value::Double(_)) {
+        return Ok(given);
+    }
     let typed = Expr::literal(given.clone()).cast(ty)?;
     let typed = typed.as_literal().filter(|typed| typed.is_null() == given.is_null());
     typed.cloned().ok_or_else(|| value.error(format_args!("{} is not a {}", value.json, ty.native_name())))
@@ -168,7 +172,7 @@ fn bounds(node: &Node, flags: [&str; 2], test: impl Fn(Comparison, &Node) -> Res
     if lower.is_none() && upper.is_none() {
         return Err(node.error("give [lower], [upper] or both"));
     }
-    Ok(Expr::and(lower.into_iter().chain(upper)))
+    Expr::and(lower.into_iter().chain(upper)).of_one_value()
 }
 
 /// The test of a search query spec.

@@ -26,11 +26,12 @@ pub(crate) fn run(query: &Query, out: &mut Output) -> Result<()> {
     let count = bucket.is_none().then_some(threshold);
     let columns = outputs.exprs.iter().cloned().chain(bucket).collect();
     let plan = query.rows.clone().aggregate(keys, aggregates)?.filter(test)?.select(columns, order, 0, count)?;
+    // Empty buckets are listed, as in Druid, unless they are too many.
     let is_sparse = !query.granularity.is_all() && query.settings.flag("skipEmptyBuckets")?;
     query.write_lists(
         &plan,
         &outputs.names,
-        if is_sparse { Vec::new() } else { query.covered_buckets()? },
+        query.covered_buckets().ok().filter(|_| !is_sparse).unwrap_or_default(),
         threshold,
         out,
     )

@@ -16,6 +16,7 @@ pub struct QueryContext {
     /// Off, filters and aggregates run above the scan. The answer is the same.
     pub uses_pushdown: bool,
     pub approximates_distinct: bool,
+    pub groups_multi_values: bool,
     pub outer_limit: Option<usize>,
 }
 
@@ -31,6 +32,7 @@ impl QueryContext {
             timeout: (timeout_ms > 0).then(|| Duration::from_millis(timeout_ms as u64)),
             uses_pushdown: context.optional("pushdown", Node::bool)?.unwrap_or(true),
             approximates_distinct: context.flag("useApproximateCountDistinct")?,
+            groups_multi_values: context.optional("groupByEnableMultiValueUnnesting", Node::bool)?.unwrap_or(true),
             outer_limit: context.optional("sqlOuterLimit", Node::count)?,
         })
     }

@@ -164,7 +164,7 @@ impl Plan {
             if aggregate.filter.is_none() {
                 aggregate.map_exprs(input)
             } else {
-                aggregate.map_exprs(|expr| expr.substitute(&mut |index, ty| input(&Expr::column(index, ty))))
+                aggregate.map_exprs(|expr| expr.substitute_reads(&mut |_, read| input(read)))
             }
         };
         let aggregates = aggregates.iter().map(|aggregate| by_column(aggregate, &mut input)).collect();

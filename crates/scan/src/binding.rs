@@ -44,10 +44,10 @@ impl Binder {
 
     /// Makes null of the columns that the segment lacks, and casts those that it stores as another type.
     pub fn localize(&self, expr: &Expr) -> Expr {
-        expr.substitute(&mut |index, ty| match self.reader(index).map(ColumnReader::ty) {
-            None => Expr::null(ty),
-            Some(stored) if stored.arrow() == ty.arrow() => Expr::column(index, ty),
-            Some(stored) => Expr::Call { function: Function::Cast, args: vec![Expr::column(index, stored)], ty },
+        expr.substitute_reads(&mut |index, read| match (self.reader(index).map(ColumnReader::ty), read.ty()) {
+            (None, ty) => Expr::null(ty),
+            (Some(stored), ty) if stored.arrow() == ty.arrow() => Expr::column(index, ty),
+            (Some(stored), ty) => Expr::Call { function: Function::Cast, args: vec![Expr::column(index, stored)], ty },
         })
     }
 

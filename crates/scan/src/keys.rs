@@ -121,7 +121,7 @@ impl Key {
                 Some(KeyReader::Constant(NULL_ID))
             }
             (Coding::Strings { ids, stored: Some(_) }, Some((strings, _))) => {
-                Some(KeyReader::Ids(strings.clone(), ids.map_of(segment.name(), strings.dictionary())?))
+                Some(KeyReader::Ids(strings.clone(), ids.map_of(segment.name(), strings)?))
             }
             (Coding::Strings { ids, stored: None }, Some((strings, function))) => {
                 let results = binder.evaluate_entries(strings, &function)?;

@@ -2,11 +2,11 @@
 //!
 //! They are an index: built from dictionaries alone, kept within a budget, and built again if they were let go.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use arrow::array::StringArray;
 use hashbrown::HashMap;
-use ogham_segment::{Dictionary, NULL_ID};
+use ogham_segment::{NULL_ID, Strings};
 use ogham_types::{Budget, Claim, Interner, Result};
 use parking_lot::{Mutex, RwLock};
 
@@ -21,8 +21,10 @@ pub(crate) struct SharedIds {
 #[derive(Default)]
 struct Inner {
     strings: Interner,
-    maps: HashMap<String, IdMap>,
+    /// By segment, with its column, which tells when the segment has been closed.
+    maps: HashMap<String, (IdMap, Weak<Strings>)>,
     map_bytes: usize,
+    maps_at_last_purge: usize,
 }
 
 impl SharedIds {
@@ -41,15 +43,22 @@ impl SharedIds {
         texts.iter().map(|text| text.map_or(NULL_ID, |text| strings.intern(text) + 1)).collect()
     }
 
-    pub fn map_of(&self, segment: &str, dictionary: &Dictionary) -> Result<IdMap> {
-        if let Some(map) = self.inner.read().maps.get(segment) {
+    pub fn map_of(&self, segment: &str, column: &Arc<Strings>) -> Result<IdMap> {
+        if let Some((map, _)) = self.inner.read().maps.get(segment) {
             return Ok(map.clone());
         }
-        let ids = self.intern(&dictionary.entries()?);
+        let ids = self.intern(&column.dictionary().entries()?);
         let map: IdMap = (0..).zip(&ids).any(|(own, &shared)| own != shared).then(|| ids.into());
-        let mut inner = self.inner.write();
-        inner.map_bytes += segment.len() + 64 + map.as_ref().map_or(0, |map| map.len() * 4);
-        inner.maps.insert(segment.to_owned(), map.clone());
+        let bytes = |map: &IdMap| 256 + map.as_ref().map_or(0, |map| map.len() * 4);
+        let inner = &mut *self.inner.write();
+        // A stream's segments are merged away within seconds.
+        if inner.maps.len() > 2 * inner.maps_at_last_purge + 16 {
+            inner.maps.retain(|_, (_, column)| column.strong_count() > 0);
+            (inner.map_bytes, inner.maps_at_last_purge) =
+                (inner.maps.values().map(|(map, _)| bytes(map)).sum(), inner.maps.len());
+        }
+        inner.map_bytes += bytes(&map);
+        inner.maps.insert(segment.to_owned(), (map.clone(), Arc::downgrade(column)));
         Ok(map)
     }
 

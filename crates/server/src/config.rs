@@ -14,6 +14,8 @@ pub struct Config {
     pub readable_folders: Vec<PathBuf>,
     /// Files that hold secrets, which no spec may read.
     pub private_files: Vec<PathBuf>,
+    /// The private hosts that specs may reach once the server is beyond loopback.
+    pub fetchable_hosts: Vec<String>,
     pub public_urls: Vec<String>,
     pub admin_password: Option<String>,
     pub allows_no_login: bool,

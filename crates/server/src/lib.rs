@@ -4,8 +4,10 @@ mod config;
 mod coordinator;
 mod error;
 mod guard;
+mod push;
 mod query;
 mod status;
+mod supervisors;
 mod tasks;
 
 use std::net::SocketAddr;
@@ -13,11 +15,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, Request};
+use axum::http::{Method, StatusCode};
 use axum::serve::ListenerExt;
 use axum::{Router, ServiceExt, middleware};
 use ogham_engine::Engine;
-use ogham_ingest::Tasks;
-use ogham_input::ReadPolicy;
+use ogham_ingest::{Realtime, Tasks};
+use ogham_input::{Access, FetchPolicy, ReadPolicy};
 use ogham_storage::Store;
 use ogham_types::{Budget, Error, ErrorKind, Result};
 use tokio::net::TcpListener;
@@ -41,6 +44,7 @@ struct App {
     store: Arc<Store>,
     engine: Arc<Engine>,
     tasks: Arc<Tasks>,
+    realtime: Arc<Realtime>,
     queries: Queries,
     memory_bytes: usize,
 }
@@ -64,18 +68,24 @@ impl Server {
     /// When this returns, the server answers.
     pub async fn start(config: Config) -> Result<Self> {
         let guard = Guard::new(&config)?;
-        // The memory limit is shared out: half to queries, three tenths to ingestion, and a fifth to caches.
-        let tenth = config.memory_bytes / 10;
-        let store = Store::open(&config.data_folder, Budget::new(2 * tenth)).await?;
+        // The memory limit is shared out: two fifths to queries, and one each to tasks, streams and caches.
+        let fifth = config.memory_bytes / 5;
+        let store = Store::open(&config.data_folder, Budget::new(fifth)).await?;
         let private = [&config.private_files[..], &[store.folder().to_owned()]].concat();
         let policy = match (&config.readable_folders[..], config.is_loopback()) {
             ([], true) => ReadPolicy::new(&[".".into()], false, &private)?,
             (folders, _) => ReadPolicy::new(folders, true, &private)?,
         };
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let fetch = FetchPolicy { private_hosts: (!config.is_loopback()).then(|| config.fetchable_hosts.clone()) };
+        let realtime = Realtime::start(store.clone(), Access { read: policy.clone(), fetch }, fifth, cores).await?;
+        let listed = realtime.clone();
+        let supervisors =
+            Box::new(move || listed.supervisors().iter().map(|supervisor| supervisor.summary_with_spec()).collect());
         let app = Arc::new(App {
-            engine: Engine::new(store.clone(), 5 * tenth, cores)?,
-            tasks: Tasks::new(store.clone(), policy, 3 * tenth, cores),
+            engine: Engine::new(store.clone(), 2 * fifth, cores, supervisors)?,
+            realtime,
+            tasks: Tasks::new(store.clone(), policy, fifth, cores),
             queries: Queries::new(config.query_context.clone(), cores)?,
             memory_bytes: config.memory_bytes,
             store,
@@ -129,6 +139,7 @@ impl Server {
         if tokio::time::timeout(SHUTDOWN_GRACE, self.listeners.join_all()).await.is_err() {
             tracing::warn!("stopping with requests still under way");
         }
+        self.app.realtime.stop();
         self.app.store.catalog().close().await;
     }
 }
@@ -138,10 +149,14 @@ fn routes() -> Router<Arc<App>> {
         let route = ogham_types::quoted(&format!("{} {}", request.method(), request.uri().path()));
         ApiError(Error::new(ErrorKind::NotFound, format!("the route {route} is unknown or not implemented")))
     };
+    let wrong_method = |method: Method| async move {
+        (StatusCode::METHOD_NOT_ALLOWED, ApiError(Error::invalid(format!("this route does not take {method}"))))
+    };
     let routes = Router::new()
         .merge(status::routes())
         .merge(query::routes())
         .merge(tasks::routes())
         .merge(coordinator::routes());
-    routes.fallback(unknown).layer(DefaultBodyLimit::disable())
+    let routes = routes.merge(push::routes()).merge(supervisors::routes());
+    routes.fallback(unknown).method_not_allowed_fallback(wrong_method).layer(DefaultBodyLimit::disable())
 }

@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use axum::Router;
@@ -36,7 +37,8 @@ pub(crate) struct Queries {
     default_context: Map<String, Json>,
     running: Arc<Semaphore>,
     /// By a number of ours, since clients choose ids and may repeat them.
-    open: Mutex<(u64, HashMap<u64, (String, Cancel)>)>,
+    open: Mutex<HashMap<u64, (String, Cancel)>>,
+    next_number: AtomicU64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,28 +75,28 @@ impl Queries {
             default_context,
             running: Arc::new(Semaphore::new(cores * RUNNING_PER_CORE)),
             open: Mutex::default(),
+            next_number: AtomicU64::new(0),
         })
     }
 }
 
 impl Open {
     fn new(app: &Arc<App>, id: &str, cancel: &Cancel) -> Result<Self> {
-        let (last_number, open) = &mut *app.queries.open.lock();
+        let (number, mut open) = (app.queries.next_number.fetch_add(1, Ordering::Relaxed), app.queries.open.lock());
         if open.len() >= MAX_OPEN_QUERIES {
             return Err(Error::new(
                 ErrorKind::Busy,
                 format!("{MAX_OPEN_QUERIES} queries are running or waiting; try again shortly"),
             ));
         }
-        *last_number += 1;
-        open.insert(*last_number, (id.to_owned(), cancel.clone()));
-        Ok(Self { app: app.clone(), number: *last_number })
+        open.insert(number, (id.to_owned(), cancel.clone()));
+        Ok(Self { app: app.clone(), number })
     }
 }
 
 impl Drop for Open {
     fn drop(&mut self) {
-        if let Some((_, cancel)) = self.app.queries.open.lock().1.remove(&self.number) {
+        if let Some((_, cancel)) = self.app.queries.open.lock().remove(&self.number) {
             cancel.cancel();
         }
     }
@@ -102,7 +104,7 @@ impl Drop for Open {
 
 async fn cancel(app: Shared, Path(id): Path<String>) -> ApiResult<StatusCode> {
     let open = app.queries.open.lock();
-    let cancelled = open.1.values().filter(|(known, _)| *known == id).map(|(_, cancel)| cancel.cancel()).count();
+    let cancelled = open.values().filter(|(known, _)| *known == id).map(|(_, cancel)| cancel.cancel()).count();
     if cancelled > 0 { Ok(StatusCode::ACCEPTED) } else { Err(ApiError::not_found("query", &id)) }
 }
 

@@ -23,6 +23,9 @@ impl Binder<'_> {
         if let Some(column) = scope.column(&name).filter(|_| call.args == FunctionArguments::None) {
             return Ok(column);
         }
+        if call.args == FunctionArguments::None && !name.to_ascii_uppercase().starts_with("CURRENT_") {
+            return scope.resolve(&crate::parse::idents(&call.name).into_iter().cloned().collect::<Vec<_>>());
+        }
         refuse(&[
             (call.over.is_some(), "a window function"),
             (!call.within_group.is_empty(), "WITHIN GROUP"),
@@ -33,6 +36,7 @@ impl Binder<'_> {
         if SQL_NAMES.contains(&name.as_str()) {
             return self.aggregate(&name, &written, call.filter.as_deref(), scope);
         }
+        library::find(&name)?;
         let arg = |(index, arg): (usize, &&ast::Expr)| match arg {
             ast::Expr::Identifier(unit) if index == 0 && name == "TIMESTAMPADD" => {
                 Ok(Expr::literal(unit.value.as_str()))

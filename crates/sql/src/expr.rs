@@ -75,7 +75,10 @@ impl Binder<'_> {
             Sql::Between { expr, negated, low, high } => {
                 let (value, low, high) = (self.expr(expr, scope)?, self.expr(low, scope)?, self.expr(high, scope)?);
                 let above = self.compare(value.clone(), Comparison::GreaterOrEqual, low)?;
-                negate_if(*negated, Expr::and([above, self.compare(value, Comparison::LessOrEqual, high)?]))
+                negate_if(
+                    *negated,
+                    Expr::and([above, self.compare(value, Comparison::LessOrEqual, high)?]).of_one_value()?,
+                )
             }
             Sql::InList { expr, list, negated } => {
                 let value = self.expr(expr, scope)?;

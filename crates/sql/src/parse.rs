@@ -3,11 +3,14 @@
 use ogham_types::{Error, Place, Result};
 use sqlparser::ast::{Expr, Ident, ObjectName, Query, Statement};
 use sqlparser::dialect::GenericDialect;
+use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 
 /// Chains such as `a + b + c` nest without brackets, so their length is what bounds the depth of the tree.
 const MAX_WORDS_AND_OPERATORS: usize = 100_000;
+/// Druid's, whose syntax the parser does not know.
+const OTHER_STATEMENTS: [Keyword; 4] = [Keyword::EXPLAIN, Keyword::INSERT, Keyword::REPLACE, Keyword::SET];
 const MAX_NESTING: usize = 100;
 
 pub(crate) fn parse(text: &str) -> Result<Box<Query>> {
@@ -25,6 +28,12 @@ pub(crate) fn parse(text: &str) -> Result<Box<Query>> {
         return Err(Error::limit(format!(
             "the SQL has over {MAX_WORDS_AND_OPERATORS} words and operators; use IN for long lists"
         )));
+    }
+    if let Some(Token::Word(verb)) =
+        tokens.iter().map(|token| &token.token).find(|token| !matches!(token, Token::Whitespace(_)))
+        && OTHER_STATEMENTS.contains(&verb.keyword)
+    {
+        return Err(Error::unsupported(format_args!("the statement [{}]", verb.value.to_uppercase())));
     }
     // Parameters are matched in the order of the text, which is not the order of binding.
     for (number, token) in tokens.iter_mut().filter(|token| token.token == Token::Placeholder("?".into())).enumerate() {

@@ -35,9 +35,9 @@ impl Binder<'_> {
         scope.aggregates = Some(Vec::new());
         let Items { names, exprs: mut outputs, sources } = self.items(&select.projection, &mut scope)?;
         let aliases: Vec<(String, Expr)> = names.iter().cloned().zip(outputs.iter().cloned()).collect();
-        // In GROUP BY a column comes before an alias of its name; in HAVING and ORDER BY the alias comes first.
+        // Inside an expression of GROUP BY, a column comes before an alias of its name. Elsewhere the alias does.
         scope.aliases = aliases.iter().filter(|(name, _)| scope.column(name).is_none()).cloned().collect();
-        let keys = self.group_keys(&select.group_by, &outputs, &mut scope)?;
+        let keys = self.group_keys(&select.group_by, &names, &outputs, &mut scope)?;
         scope.aliases = aliases;
         let having = select.having.as_ref().map(|test| self.expr(test, &mut scope)).transpose()?;
         let mut order = self.sort_keys(ending.order, &outputs, &mut scope)?;
@@ -106,7 +106,13 @@ impl Binder<'_> {
     }
 
     /// `None` if there is no `GROUP BY`.
-    fn group_keys(&mut self, group_by: &GroupByExpr, outputs: &[Expr], scope: &mut Scope) -> Result<Option<Vec<Expr>>> {
+    fn group_keys(
+        &mut self,
+        group_by: &GroupByExpr,
+        names: &[String],
+        outputs: &[Expr],
+        scope: &mut Scope,
+    ) -> Result<Option<Vec<Expr>>> {
         let GroupByExpr::Expressions(sources, modifiers) = group_by else {
             return Err(Error::unsupported("GROUP BY ALL"));
         };
@@ -116,10 +122,20 @@ impl Binder<'_> {
             .iter()
             .flat_map(|source| if let ast::Expr::Tuple(parts) = source { parts } else { std::slice::from_ref(source) })
         {
-            let key = self.ordinal_or_expr(source, outputs, scope)?;
-            let mut has_aggregate = false;
-            key.for_each_column(&mut |index| has_aggregate |= index >= scope.columns.len());
-            if has_aggregate {
+            let width = scope.columns.len();
+            let has_aggregate = |expr: &Expr| {
+                let mut is_found = false;
+                expr.for_each_column(&mut |index| is_found |= index >= width);
+                is_found
+            };
+            let is_named = |name: &String| matches!(source, ast::Expr::Identifier(ident) if ident.value == *name);
+            let aliased = names
+                .iter()
+                .position(is_named)
+                .map(|item| outputs[item].clone())
+                .filter(|output| !has_aggregate(output));
+            let key = aliased.map_or_else(|| self.ordinal_or_expr(source, outputs, scope), Ok)?;
+            if has_aggregate(&key) {
                 return Err(at(Error::invalid("an aggregate cannot be grouped by"), start_of(source)));
             }
             position_or_push(&mut keys, key);

@@ -9,10 +9,12 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
-use ogham_types::{Error, Result};
+use ogham_types::{Error, Result, fail_point};
+use walkdir::WalkDir;
 
 pub struct DeepStorage {
     root: PathBuf,
+    catalog_id: String,
     /// The catalog's id and this server's lease.
     prefix: String,
     next_file: AtomicU64,
@@ -27,8 +29,13 @@ pub struct NewFile {
 }
 
 impl DeepStorage {
-    pub(crate) fn new(root: PathBuf, prefix: String) -> Self {
-        Self { root, prefix, next_file: AtomicU64::new(0) }
+    pub(crate) fn new(root: PathBuf, catalog_id: &str, lease: i64) -> Self {
+        Self {
+            root,
+            catalog_id: catalog_id.to_owned(),
+            prefix: format!("{catalog_id}/{lease}"),
+            next_file: AtomicU64::new(0),
+        }
     }
 
     pub fn create(&self) -> Result<NewFile> {
@@ -37,6 +44,17 @@ impl DeepStorage {
         let file = create_folder(&self.root.join(&self.prefix)).and_then(|()| File::create_new(&path));
         let file = file.map_err(|error| Error::storage(format_args!("create {}", path.display()), error))?;
         Ok(NewFile { location, path, writer: Some(BufWriter::with_capacity(1 << 16, file)), is_kept: false })
+    }
+
+    /// The locations of the files that were written for this catalog under its earlier leases.
+    pub(crate) fn earlier_files(&self) -> impl Iterator<Item = String> {
+        let files = WalkDir::new(self.root.join(&self.catalog_id)).min_depth(2).max_depth(2).into_iter().flatten();
+        let locations = files.filter_map(|file| Some(file.path().strip_prefix(&self.root).ok()?.to_str()?.to_owned()));
+        locations.filter(|location| location.ends_with(".ogh") && !Path::new(location).starts_with(&self.prefix))
+    }
+
+    pub(crate) fn delete(&self, location: &str) {
+        remove_unused(&self.root.join(location));
     }
 
     pub(crate) fn map(&self, location: &str) -> Result<Bytes> {
@@ -58,11 +76,13 @@ impl NewFile {
     /// Closes the file, and makes it and its name durable.
     pub fn sync(&mut self) -> Result<()> {
         let writer = self.writer.take().expect("the file is not closed yet");
+        fail_point("before-sync");
         let synced = writer
             .into_inner()
             .map_err(io::Error::from)
             .and_then(|file| file.sync_all())
             .and_then(|()| sync_parent(&self.path));
+        fail_point("after-sync");
         synced.map_err(|error| Error::storage(format_args!("write {}", self.path.display()), error))
     }
 
@@ -75,11 +95,16 @@ impl NewFile {
 
 impl Drop for NewFile {
     fn drop(&mut self) {
-        if !self.is_kept
-            && let Err(error) = fs::remove_file(&self.path)
-        {
-            tracing::warn!(path = %self.path.display(), %error, "cannot remove an unused segment");
+        if !self.is_kept {
+            remove_unused(&self.path);
         }
+    }
+}
+
+/// A file that stays does no harm, and the next start sweeps it.
+fn remove_unused(path: &Path) {
+    if let Err(error) = fs::remove_file(path) {
+        tracing::warn!(path = %path.display(), %error, "cannot remove an unused segment");
     }
 }
 

@@ -10,9 +10,11 @@
 mod deep;
 mod open_segments;
 mod replaces;
+mod sweep;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -37,6 +39,7 @@ pub struct Store {
     deep: DeepStorage,
     timelines: RwLock<Timelines>,
     open_segments: Mutex<OpenSegments>,
+    retired: Mutex<Vec<sweep::Retired>>,
     replaces: Arc<ReplaceQueue>,
     /// Held from a commit's start until its timeline is shown, so that timelines are shown in order.
     committing: tokio::sync::Mutex<()>,
@@ -48,7 +51,12 @@ pub struct Store {
 impl Store {
     pub async fn open(folder: &Path, cache_budget: Budget) -> Result<Arc<Self>> {
         let unusable = |error| Error::storage(format_args!("use the data folder {}", folder.display()), error);
-        deep::create_folder(folder).map_err(unusable)?;
+        if !folder.exists() {
+            // The catalog holds the secrets of supervisors.
+            deep::create_folder(folder)
+                .and_then(|()| fs::set_permissions(folder, fs::Permissions::from_mode(0o700)))
+                .map_err(unusable)?;
+        }
         let folder = folder.canonicalize().map_err(unusable)?;
         let lock = File::create(folder.join("lock")).map_err(unusable)?;
         lock.try_lock().map_err(|error| match error {
@@ -70,8 +78,9 @@ impl Store {
         let catalog = Catalog::open(&folder.join("catalog.sqlite")).await?;
         let timelines =
             catalog.timelines().await?.into_iter().map(|timeline| (timeline.datasource.clone(), Arc::new(timeline)));
-        Ok(Arc::new(Self {
-            deep: DeepStorage::new(folder.join("segments"), format!("{}/{}", catalog.id(), catalog.lease())),
+        let store = Arc::new(Self {
+            retired: Mutex::default(),
+            deep: DeepStorage::new(folder.join("segments"), catalog.id(), catalog.lease()),
             timelines: RwLock::new(Arc::new(timelines.collect())),
             open_segments: Mutex::default(),
             replaces: Arc::default(),
@@ -81,7 +90,9 @@ impl Store {
             folder,
             catalog,
             cache_budget,
-        }))
+        });
+        store.sweep().await?;
+        Ok(store)
     }
 
     pub fn folder(&self) -> &Path {
@@ -122,7 +133,7 @@ impl Store {
         if let Some(segment) = self.open_segments.lock().get(&description.location) {
             return Ok(segment);
         }
-        let bytes = self.deep.map(&description.location);
+        let bytes = description.inline.clone().map_or_else(|| self.deep.map(&description.location), Ok);
         let segment = bytes.and_then(|bytes| Segment::open(&description.location, bytes, self.cache_budget.clone()));
         let segment =
             Arc::new(segment.map_err(|error| error.within(format_args!("segment [{}]", description.id(datasource))))?);
@@ -133,6 +144,17 @@ impl Store {
     /// Joins the queue of replaces, and sets the barrier: rows appended from now on will stay.
     pub fn queue_replace(&self, datasource: &str, intervals: Vec<Interval>) -> Replace {
         self.replaces.join(datasource, intervals, || self.timeline(datasource).commit)
+    }
+
+    /// The timeline, with the barriers of the replaces that are queued. No merge may join rows from both sides of one.
+    pub fn timeline_with_barriers(&self, datasource: &str) -> (Arc<Timeline>, Vec<i64>) {
+        // In this order, a replace that is missed has either committed or a barrier at or past this timeline.
+        loop {
+            let (timeline, barriers) = (self.timeline(datasource), self.replaces.barriers(datasource));
+            if self.timeline(datasource).last_hiding_commit == timeline.last_hiding_commit {
+                return (timeline, barriers);
+            }
+        }
     }
 
     /// When this returns, the commit is durable and every new query sees it. Its segments are stored already.
@@ -153,8 +175,8 @@ impl Store {
         };
         let after = Arc::new(after?);
         Arc::make_mut(&mut self.timelines.write()).insert(datasource.to_owned(), after.clone());
-        if after.last_hiding_commit > before.commit {
-            self.open_segments.lock().close_all_but(&before, &after);
+        if commit.kind != CommitKind::Append {
+            self.retire(&before, &after, commit.kind == CommitKind::Merge);
         }
         Ok(after)
     }

@@ -1,9 +1,8 @@
 //! The segments that are mapped, capped well below the kernel's limit on maps.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use ogham_catalog::Timeline;
 use ogham_segment::Segment;
 
 /// At this many, the half that were used longest ago are closed. A query keeps those that it is reading.
@@ -33,16 +32,7 @@ impl OpenSegments {
         self.by_location.insert(location.to_owned(), (segment, self.uses));
     }
 
-    /// Closes the segments of `before` that `after` no longer has.
-    pub fn close_all_but(&mut self, before: &Timeline, after: &Timeline) {
-        let kept: HashSet<&String> = after.segments.iter().map(|segment| &segment.description.location).collect();
-        for location in before
-            .segments
-            .iter()
-            .map(|segment| &segment.description.location)
-            .filter(|location| !kept.contains(location))
-        {
-            self.by_location.remove(location);
-        }
+    pub fn remove(&mut self, location: &str) -> Option<Arc<Segment>> {
+        self.by_location.remove(location).map(|(segment, _)| segment)
     }
 }

@@ -17,13 +17,13 @@ struct Reach {
     datasource: String,
     /// Condensed.
     intervals: Vec<Interval>,
+    barrier: i64,
 }
 
 /// A place in the queue, given up when dropped.
 pub struct Replace {
     queue: Arc<ReplaceQueue>,
     reach: Arc<Reach>,
-    barrier: i64,
 }
 
 impl ReplaceQueue {
@@ -33,10 +33,18 @@ impl ReplaceQueue {
         intervals: Vec<Interval>,
         last_commit: impl FnOnce() -> i64,
     ) -> Replace {
-        let reach = Arc::new(Reach { datasource: datasource.to_owned(), intervals: Interval::condense(intervals) });
         let mut waiting = self.waiting.lock();
+        let reach = Arc::new(Reach {
+            datasource: datasource.to_owned(),
+            intervals: Interval::condense(intervals),
+            barrier: last_commit(),
+        });
         waiting.push(reach.clone());
-        Replace { queue: self.clone(), reach, barrier: last_commit() }
+        Replace { queue: self.clone(), reach }
+    }
+
+    pub fn barriers(&self, datasource: &str) -> Vec<i64> {
+        self.waiting.lock().iter().filter(|reach| reach.datasource == datasource).map(|reach| reach.barrier).collect()
     }
 }
 
@@ -65,7 +73,7 @@ impl Replace {
 
     /// Hides what these intervals, which lie within the replace's own, held when it was queued.
     pub fn hide(&self, intervals: Vec<Interval>) -> Hide {
-        Hide { intervals: Interval::condense(intervals), barrier: self.barrier }
+        Hide { intervals: Interval::condense(intervals), barrier: self.reach.barrier }
     }
 }
 

@@ -4,6 +4,7 @@ mod batch;
 mod budget;
 mod cancel;
 mod error;
+mod fail_point;
 mod interner;
 pub mod json;
 pub mod json_writer;
@@ -18,8 +19,17 @@ pub use batch::Batch;
 pub use budget::{Budget, Claim};
 pub use cancel::Cancel;
 pub use error::{Error, ErrorKind, Place, Result, quoted};
+pub use fail_point::fail_point;
 pub use interner::Interner;
 pub use prefetch::prefetch;
 pub use schema::{Column, TIME_COLUMN, Type};
 pub use suggest::{did_you_mean, nearest};
 pub use value::Value;
+
+/// A name as one segment of a URL's path.
+pub fn path_segment(name: &str) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+    name.bytes()
+        .map(|byte| if is_plain(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") })
+        .collect()
+}

@@ -2,7 +2,7 @@ use std::process::Output;
 
 use serde_json::json;
 
-use crate::harness::{Server, assert_mentions, ogham, repository, request, spawn, task};
+use crate::harness::{Server, assert_mentions, eventually, ogham, repository, request, spawn, task};
 
 #[track_caller]
 fn printed(output: Output) -> String {
@@ -78,10 +78,12 @@ fn a_flag_overrides_a_variable_which_overrides_the_configuration_file() {
 fn the_demo_serves_its_events_and_cleans_up_when_stopped() {
     let scratch = tempfile::tempdir().unwrap();
     let (mut demo, url) = spawn(ogham().args(["demo", "--listen", "127.0.0.1:0"]).env("TMPDIR", scratch.path()));
-    let body = json!({"query": "SELECT COUNT(*) >= 200000 AS loaded FROM pageviews"}).to_string();
-    let reply = request(&format!("{url}/druid/v2/sql"), "POST", &[], body.as_bytes());
+    let body = json!({"query": "SELECT COUNT(*) AS n FROM pageviews"}).to_string();
+    let count = || request(&format!("{url}/druid/v2/sql"), "POST", &[], body.as_bytes()).unwrap().ok()[0]["n"].as_u64();
+    let first = count();
+    eventually("more events", || (count() > first).then_some(()));
     std::process::Command::new("kill").arg(demo.id().to_string()).status().unwrap();
     assert!(demo.wait().unwrap().success());
-    assert_eq!(reply.unwrap().ok(), json!([{"loaded": true}]));
+    assert!(first >= Some(200_000));
     assert_eq!(std::fs::read_dir(scratch.path()).unwrap().count(), 0);
 }

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use serde_json::{Value as Json, json};
 use tempfile::TempDir;
 
+pub const SUPERVISORS: &str = "/druid/indexer/v1/supervisor";
+
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
@@ -132,6 +134,10 @@ impl Server {
         self.child.wait().unwrap();
     }
 
+    pub fn has_exited(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     /// As after `kill -9`.
     pub fn restart(&mut self) {
         self.restart_with(&[]);
@@ -167,6 +173,15 @@ impl Server {
 
     pub fn post(&self, path: &str, body: &Json) -> Reply {
         self.send("POST", path, &[("Content-Type", "application/json")], body.to_string().as_bytes())
+    }
+
+    pub fn push(&self, datasource: &str, key: Option<&str>, body: &str) -> Reply {
+        self.send(
+            "POST",
+            &format!("/v1/post/{datasource}"),
+            key.map(|key| ("Idempotency-Key", key)).as_slice(),
+            body.as_bytes(),
+        )
     }
 
     pub fn query(&self, sql: &str, context: Json) -> Reply {

@@ -3,10 +3,12 @@
 mod cases;
 mod commands;
 mod durability;
+mod exactly_once;
 mod files;
 mod guard;
 mod harness;
 mod limits;
 mod pushdown;
+mod pushes;
 mod reference;
 mod tasks;

@@ -96,7 +96,7 @@ impl Aggregate {
             (CountDistinct, Type::Boolean) => (Type::Long, Type::Long),
             (CountDistinct, _) => (input, Type::Long),
             (_, Type::MultiString) => {
-                return Err(Error::unsupported(format_args!("{aggregator:?} of a multi-value string")));
+                return Err(Error::unsupported("this aggregate of a multi-value string"));
             }
             (Sum, Type::Long | Type::Boolean | Type::Null) => (Type::Long, Type::Long),
             (Sum, Type::Float) => (Type::Double, Type::Float),

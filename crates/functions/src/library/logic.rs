@@ -39,6 +39,13 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         bind: |args| extreme(args.args, Comparison::Less),
     },
     Definition {
+        names: &["MV_LENGTH"],
+        parameters: "values",
+        summary: "How many values a multi-value string has.",
+        example: ("MV_LENGTH('a')", "1"),
+        bind: |args| Ok(crate::multi_value::length(args.get(0))),
+    },
+    Definition {
         names: &["MV_CONTAINS"],
         parameters: "values, value",
         summary: "Whether a multi-value string has the value.",

@@ -39,14 +39,22 @@ fn definitions() -> impl Iterator<Item = &'static Definition> {
     FAMILIES.iter().flat_map(|(_, definitions)| *definitions)
 }
 
-/// Builds a call of the function with this name, in any letter case.
+/// The function with this name, in any letter case.
+pub fn find(name: &str) -> Result<&'static Definition> {
+    definitions().find(|definition| definition.names.iter().any(|known| known.eq_ignore_ascii_case(name))).ok_or_else(
+        || {
+            let known = definitions().flat_map(|definition| definition.names).chain(&crate::aggregate::SQL_NAMES);
+            Error::invalid(format!(
+                "function {} is unknown or not implemented{}",
+                quoted(name),
+                did_you_mean(name, known.copied())
+            ))
+        },
+    )
+}
+
 pub fn call(name: &str, args: Vec<Expr>, clock: &Clock) -> Result<Expr> {
-    let is_named = |definition: &&Definition| definition.names.iter().any(|known| known.eq_ignore_ascii_case(name));
-    let Some(definition) = definitions().find(is_named) else {
-        let known = definitions().flat_map(|definition| definition.names).chain(&crate::aggregate::SQL_NAMES);
-        let hint = did_you_mean(name, known.copied());
-        return Err(Error::invalid(format!("function {} is unknown or not implemented{hint}", quoted(name))));
-    };
+    let definition = find(name)?;
     let parameters = definition.parameters.split(',').map(str::trim).filter(|parameter| !parameter.is_empty());
     let required = parameters.clone().filter(|parameter| !parameter.starts_with(['[', '…'])).count();
     let allowed = if definition.parameters.contains('…') { usize::MAX } else { parameters.count() };

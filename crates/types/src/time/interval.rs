@@ -48,6 +48,11 @@ impl Interval {
         (shared.start < shared.end).then_some(shared)
     }
 
+    /// The shortest interval that holds both.
+    pub fn hull(self, other: Self) -> Self {
+        Self { start: self.start.min(other.start), end: self.end.max(other.end) }
+    }
+
     /// The same instants, as intervals in order that neither overlap nor touch.
     pub fn condense(intervals: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let mut sorted: Vec<Self> = intervals.into_iter().filter(|interval| interval.start < interval.end).collect();

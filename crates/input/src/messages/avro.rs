@@ -1,0 +1,151 @@
+//! Avro messages. Times become milliseconds, and decimals numbers, as in Parquet.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use apache_avro::reader::datum::GenericDatumReader;
+use apache_avro::schema::{DecimalSchema, Schema};
+use apache_avro::types::Value;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use ogham_types::json::Node;
+use ogham_types::time::DAY_MS;
+use ogham_types::{Error, Result};
+
+use super::registry::{Registry, Texts};
+use super::split_schema_id;
+use crate::row_writer::RowWriter;
+use crate::{Access, Cell, Records, json};
+
+/// No message is larger, so a damaged length cannot ask for more memory.
+const MAX_ALLOCATION_BYTES: usize = 64 << 20;
+
+pub(super) struct Avro {
+    schemas: Schemas,
+    reads_binary_as_text: bool,
+}
+
+enum Schemas {
+    One(Arc<Compiled>),
+    ById(HashMap<u32, Arc<Compiled>>),
+    Registry(Registry<Compiled>),
+}
+
+struct Compiled {
+    main: Schema,
+    references: Vec<Schema>,
+}
+
+impl Avro {
+    pub fn from_json(format: &Node, access: &Access) -> Result<Self> {
+        apache_avro::util::max_allocation_bytes(MAX_ALLOCATION_BYTES);
+        format.refuse(&["extractUnionsByType"])?;
+        let decoder = format.require("avroBytesDecoder")?;
+        let inline = |schema: Node| {
+            let main = schema.json.as_str().map_or_else(|| schema.json.to_string(), str::to_owned);
+            compile(Texts { main, references: Vec::new() }).map(Arc::new).map_err(|error| schema.locate(error))
+        };
+        let schemas = match decoder.required_str("type")? {
+            "schema_inline" => Schemas::One(inline(decoder.require("schema")?)?),
+            "multiple_schemas_inline" => {
+                let schemas = decoder.require("schemas")?;
+                let entry = |id: &str| {
+                    Ok((
+                        id.parse().map_err(|_| schemas.error("its keys must be numbers"))?,
+                        inline(schemas.require(id)?)?,
+                    ))
+                };
+                Schemas::ById(schemas.keys().map(entry).collect::<Result<_>>()?)
+            }
+            "schema_registry" => Schemas::Registry(Registry::from_json(&decoder, access)?),
+            other => {
+                return Err(decoder.unknown(
+                    "Avro decoder",
+                    other,
+                    &["schema_inline", "multiple_schemas_inline", "schema_registry"],
+                ));
+            }
+        };
+        Ok(Self { schemas, reads_binary_as_text: format.flag("binaryAsString")? })
+    }
+
+    pub fn decode(&self, bytes: &[u8], writer: &mut RowWriter) -> Result<()> {
+        let (schema, mut datum) = match &self.schemas {
+            Schemas::One(schema) => (schema.clone(), bytes),
+            Schemas::ById(schemas) => {
+                let (id, datum) = split_schema_id(bytes, 1)?;
+                (
+                    schemas.get(&id).cloned().ok_or_else(|| Error::invalid(format!("the spec has no schema {id}")))?,
+                    datum,
+                )
+            }
+            Schemas::Registry(registry) => {
+                split_schema_id(bytes, 0).and_then(|(id, datum)| Ok((registry.schema(id, compile)?, datum)))?
+            }
+        };
+        let malformed = |cause: &dyn std::fmt::Display| {
+            Error::invalid(format!("the message does not fit its Avro schema: {cause}"))
+        };
+        // A schema must come after those that it refers to.
+        let all = schema.references.iter().rev().chain([&schema.main]).collect();
+        let reader = GenericDatumReader::builder(&schema.main).writer_schemata(all).and_then(|reader| reader.build());
+        let value = reader.and_then(|reader| reader.read_value(&mut datum)).map_err(|error| malformed(&error))?;
+        let (Value::Record(values), Schema::Record(record), []) = (value, &schema.main, datum) else {
+            return Err(malformed(&"it is not one whole record"));
+        };
+        for ((name, value), field) in values.iter().zip(&record.fields) {
+            writer.set(name, |records| self.cell(value, &field.schema, records))?;
+        }
+        writer.records.end_row(0);
+        Ok(())
+    }
+
+    fn cell(&self, value: &Value, schema: &Schema, records: &mut Records) -> Cell {
+        match (value, schema) {
+            (Value::Null, _) => Cell::Null,
+            (Value::Boolean(value), _) => Cell::Boolean(*value),
+            (Value::Int(value) | Value::TimeMillis(value), _) => Cell::Long((*value).into()),
+            (Value::Long(value) | Value::TimeMicros(value), _) => Cell::Long(*value),
+            (Value::Float(value), _) => Cell::Float(*value),
+            (Value::Double(value), _) => Cell::Double(*value),
+            (Value::String(text) | Value::Enum(_, text), _) => records.add_text(text),
+            (Value::Uuid(id), _) => records.add_text(&id.to_string()),
+            (Value::Bytes(bytes) | Value::Fixed(_, bytes), _) if self.reads_binary_as_text => {
+                records.add_text(&String::from_utf8_lossy(bytes))
+            }
+            (Value::Bytes(bytes) | Value::Fixed(_, bytes), _) => records.add_text(&BASE64_STANDARD.encode(bytes)),
+            (Value::Date(days), _) => Cell::Time(i64::from(*days) * DAY_MS),
+            (Value::TimestampMillis(ms) | Value::LocalTimestampMillis(ms), _) => Cell::Time(*ms),
+            (Value::TimestampMicros(micros) | Value::LocalTimestampMicros(micros), _) => {
+                Cell::Time(micros.div_euclid(1000))
+            }
+            (Value::TimestampNanos(nanos) | Value::LocalTimestampNanos(nanos), _) => {
+                Cell::Time(nanos.div_euclid(1_000_000))
+            }
+            (Value::Decimal(decimal), Schema::Decimal(DecimalSchema { scale, .. })) => {
+                let bytes = Vec::<u8>::try_from(decimal).ok().filter(|bytes| (1..=16).contains(&bytes.len()));
+                let whole = bytes.map(|bytes| {
+                    bytes[1..].iter().fold(i128::from(bytes[0] as i8), |whole, &byte| whole << 8 | i128::from(byte))
+                });
+                let digits =
+                    whole.map(|whole| if *scale == 0 { whole.to_string() } else { format!("{whole}e-{scale}") });
+                digits.map_or(Cell::Nested, |digits| json::number(&digits).unwrap_or_else(|| records.add_text(&digits)))
+            }
+            (Value::Union(index, inner), Schema::Union(union)) => {
+                self.cell(inner, union.variants().get(*index as usize).unwrap_or(schema), records)
+            }
+            (Value::Array(items), Schema::Array(array)) => {
+                let items: Vec<Cell> = items.iter().map(|item| self.cell(item, &array.items, records)).collect();
+                records.add_list(&items)
+            }
+            _ => Cell::Nested,
+        }
+    }
+}
+
+fn compile(Texts { main, references }: Texts) -> Result<Compiled> {
+    let parsed = Schema::parse_str_with_list(&main, references.iter().map(|(_, text)| text));
+    parsed
+        .map(|(main, references)| Compiled { main, references })
+        .map_err(|error| Error::invalid(format!("it is not an Avro schema: {error}")))
+}
