@@ -120,8 +120,9 @@ impl Session<'_> {
         std::thread::scope(|scope| {
             let storing = scope.spawn(|| self.store_each(batches));
             let (mut batch, mut last_sent) = (Messages::default(), Instant::now() - COMMIT_PERIOD);
+            let storing_thread = &storing;
             let mut poll = move || {
-                while supervisor.cancel.check().is_ok() {
+                while supervisor.cancel.check().is_ok() && !storing_thread.is_finished() {
                     // A batch in hand, one being stored, and what storing it takes.
                     let max_bytes =
                         MAX_BATCH_BYTES.min(realtime.working_bytes / 8 / realtime.supervisors.count().max(1));

@@ -1,0 +1,1 @@
+"""Measurements of rows that arrive a few at a time."""
