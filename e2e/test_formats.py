@@ -66,16 +66,19 @@ def test_key_headers_and_timestamp(broker, server):
 
 
 def test_avro_with_an_inline_schema(broker, server):
-    schema = record(kind=KIND, price=["null", PRICE], tags={"type": "array", "items": "string"})
+    place = {"type": "record", "name": "Place", "fields": [{"name": "kind", "type": "Kind"}]}
+    tags = {"type": "array", "items": "string"}
+    schema = record(kind=KIND, price=["null", PRICE], tags=tags, start=place, end="Place")
     row = {"ts": TIME, "n": 1, "kind": "CLICK", "price": Decimal("-12.34"), "tags": ["a", "b"]}
+    row |= {"start": {"kind": "VIEW"}, "end": {"kind": "CLICK"}}
     message = io.BytesIO()
     fastavro.schemaless_writer(message, schema, row)
     decoder = {"type": "schema_inline", "schema": schema}
     input_format = {"type": "avro_stream", "avroBytesDecoder": decoder}
     messages = [message.getvalue()[:-2], message.getvalue()]
-    rows = [[TIME_TEXT, 1, "CLICK", -12.34, '["a","b"]']]
-    assert_rows(broker, server, input_format, messages, "__time, n, kind, price, tags", rows)
-    assert server.sql('SELECT "offset" FROM sys.rejected_rows WHERE is_stored = 0') == [["0"]]
+    rows = [[TIME_TEXT, 1, "CLICK", -12.34, '["a","b"]', '{"kind":"CLICK"}']]
+    assert_rows(broker, server, input_format, messages, '__time, n, kind, price, tags, "end"', rows)
+    assert server.sql('SELECT "offset" FROM sys.rejected_rows') == [["0"]]
 
 
 def test_avro_schemas_evolve_and_wait_for_the_registry(broker, server, registry):
@@ -131,5 +134,5 @@ def test_protobuf(broker, server, registry, source):
         # Schema 1, then a path of one index: the file's second message type.
         decoder, message = {"type": source, "url": registry.url}, b"\0\0\0\0\1\2\2" + message
     input_format = {"type": "protobuf", "protoBytesDecoder": decoder}
-    rows = [[TIME_TEXT, 2**60 + 1, "a"]]
+    rows = [[TIME_TEXT, 2**60 + 1, '["a"]']]
     assert_rows(broker, server, input_format, [message], "__time, n, pageTags", rows)

@@ -95,7 +95,8 @@ class Run:
             send(body)
 
     def _probe(self) -> list[float]:
-        ask, delays = self._server.asker(), []
+        ask = self._server.asker()
+        delays: list[float] = []
         deadline = self._start + self._load.seconds + GRACE_SECONDS
         while self._unseen:
             if time.time() > deadline:

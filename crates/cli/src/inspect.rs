@@ -31,6 +31,8 @@ pub fn run(Options { segment: path }: Options) -> Result<()> {
                 format!("{} strings, ids in {}", strings.dictionary().id_count() - 1, widths(strings.ids()))
             }
             ColumnReader::Blobs(_) => "bytes".into(),
+            ColumnReader::Arrays(_) => "offsets and elements".into(),
+            ColumnReader::Json(_) => "documents, and a column for each path".into(),
         };
         let parts = column.encoding.parts();
         let sizes =

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
-use arrow::buffer::NullBuffer;
 use arrow::compute;
 use arrow::datatypes::{DataType, Field, FieldRef, Float32Type, Float64Type};
 use datafusion_common::DataFusionError;
@@ -14,7 +13,7 @@ use datafusion_physical_expr::aggregate::AggregateExprBuilder;
 use datafusion_physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
 use futures::{StreamExt, TryStreamExt};
 use ogham_functions::aggregate::{Accumulator, Aggregate, Groups};
-use ogham_functions::{Expr, flatten, true_rows};
+use ogham_functions::{Expr, flatten};
 use ogham_types::number::{from_order_key, order_key};
 use ogham_types::{Batch, Result};
 
@@ -95,7 +94,7 @@ fn totals(input: Operator, aggregates: Vec<Aggregate>, types: Vec<DataType>) -> 
             accumulators.iter_mut().for_each(|accumulator| accumulator.resize(1));
             while let Some(Batch { columns, rows }) = input.try_next().await? {
                 for (aggregate, accumulator) in aggregates.iter().zip(&mut accumulators) {
-                    update(aggregate, &mut **accumulator, Groups::One { group: 0, rows }, &columns)?;
+                    aggregate.update(&mut **accumulator, Groups::One { group: 0, rows }, &columns)?;
                 }
                 reservation
                     .try_resize(accumulators.iter().map(|accumulator| accumulator.size_bytes()).sum())
@@ -108,24 +107,6 @@ fn totals(input: Operator, aggregates: Vec<Aggregate>, types: Vec<DataType>) -> 
         };
         futures::stream::once(total).boxed()
     })
-}
-
-fn update(
-    aggregate: &Aggregate,
-    accumulator: &mut dyn Accumulator,
-    groups: Groups,
-    columns: &[ArrayRef],
-) -> Result<()> {
-    let keep = aggregate
-        .filter
-        .as_ref()
-        .map(|test| test.evaluate(columns, groups.rows()).map(|test| true_rows(&test)))
-        .transpose()?;
-    let evaluate = |arg: &Expr| {
-        keep.as_ref().map_or_else(|| arg.evaluate(columns, groups.rows()), |keep| arg.evaluate_where(keep, columns))
-    };
-    let args = aggregate.args.iter().map(evaluate).collect::<Result<Vec<_>>>()?;
-    accumulator.update(groups, &args, keep.map(NullBuffer::new).as_ref())
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -206,7 +187,7 @@ impl GroupsAccumulator for Adapter {
         total: usize,
     ) -> FusionResult<()> {
         let groups = self.numbers(groups, total);
-        update(&self.aggregate, &mut *self.accumulator, Groups::Each(&groups), columns).map_err(to_datafusion)
+        self.aggregate.update(&mut *self.accumulator, Groups::Each(&groups), columns).map_err(to_datafusion)
     }
 
     fn merge_batch(&mut self, state: &[ArrayRef], groups: &[usize], total: usize) -> FusionResult<()> {

@@ -5,12 +5,16 @@
 //! dashboard query may.
 
 mod grouping;
+mod joining;
 mod lower;
 mod sorting;
 mod source;
+mod spill;
 mod step;
 mod system;
+mod windowing;
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use datafusion_execution::TaskContext;
@@ -18,7 +22,7 @@ use datafusion_execution::config::SessionConfig;
 use datafusion_execution::memory_pool::GreedyMemoryPool;
 use datafusion_execution::runtime_env::RuntimeEnvBuilder;
 use futures::StreamExt;
-use ogham_plan::{Batches, Datasource, Plan, QueryContext, Relation, Session};
+use ogham_plan::{Batches, Datasource, Plan, QueryContext, Relation, Session, Work};
 use ogham_scan::{SharedIdCache, Workers};
 use ogham_storage::{Store, Timelines};
 use ogham_types::{Cancel, Error, ErrorKind, Result};
@@ -34,6 +38,7 @@ pub type ListSupervisors = Box<dyn Fn() -> Vec<serde_json::Value> + Send + Sync>
 pub struct Engine {
     store: Arc<Store>,
     task: Arc<TaskContext>,
+    memory_bytes: usize,
     workers: Workers,
     shared_ids: Arc<SharedIdCache>,
     runtime: Handle,
@@ -46,7 +51,12 @@ pub struct QuerySession {
     timelines: Timelines,
     context: QueryContext,
     cancel: Cancel,
+    work: Cell<Work>,
+    admit: Admit,
 }
+
+/// Told before each plan runs of all the work so far. It may wait for the query's turn.
+pub type Admit = Box<dyn Fn(Work) -> Result<()>>;
 
 impl Engine {
     /// Called within the runtime on which DataFusion may read and write its spill files.
@@ -66,6 +76,7 @@ impl Engine {
             .with_runtime(environment.build_arc().map_err(from_datafusion)?);
         Ok(Arc::new(Self {
             task: Arc::new(task),
+            memory_bytes,
             workers: Workers::new(cores)?,
             shared_ids: Arc::new(SharedIdCache::new(store.cache_budget().clone())),
             runtime: Handle::current(),
@@ -80,15 +91,24 @@ impl Engine {
     }
 
     /// The session blocks while it runs plans, so it belongs on a thread of its own.
-    pub fn session(self: &Arc<Self>, context: &QueryContext, cancel: Cancel) -> QuerySession {
-        QuerySession { engine: self.clone(), timelines: self.store.timelines(), context: context.clone(), cancel }
+    pub fn session(self: &Arc<Self>, context: &QueryContext, cancel: Cancel, admit: Admit) -> QuerySession {
+        QuerySession {
+            engine: self.clone(),
+            timelines: self.store.timelines(),
+            context: context.clone(),
+            cancel,
+            work: Cell::default(),
+            admit,
+        }
     }
 }
 
 impl QuerySession {
     fn start(&self, plan: &Plan, fusion: Fusion) -> Result<std::iter::Peekable<Batches>> {
         let operator =
-            Lowering { engine: &self.engine, cancel: &self.cancel, context: &self.context, fusion }.lower(plan)?;
+            Lowering { engine: &self.engine, cancel: &self.cancel, context: &self.context, fusion, work: &self.work }
+                .lower(plan)?;
+        (self.admit)(self.work.get())?;
         let (runtime, cancel) = (self.engine.runtime.clone(), self.cancel.clone());
         let _within = self.engine.runtime.enter();
         let mut stream = operator.execute(0, self.engine.task.clone()).map_err(from_datafusion)?;
@@ -119,6 +139,10 @@ impl Session for QuerySession {
             .filter(|timeline| !timeline.segments.is_empty())
             .map(|timeline| timeline.datasource.clone())
             .collect()
+    }
+
+    fn work(&self) -> Work {
+        self.work.get()
     }
 
     fn run(&self, plan: &Plan) -> Result<Batches> {

@@ -1,16 +1,19 @@
 //! From a logical plan to operators.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
+use arrow::array::AsArray;
+use arrow::datatypes::DataType;
 use datafusion_physical_plan::limit::GlobalLimitExec;
-use futures::StreamExt;
-use ogham_functions::{Expr, true_rows};
-use ogham_plan::{Plan, QueryContext, SortKey};
+use futures::{StreamExt, TryStreamExt};
+use ogham_functions::{Expr, flatten, true_rows};
+use ogham_plan::{Plan, QueryContext, SortKey, Work};
 use ogham_scan::{TimeOrder, Top};
 use ogham_types::{Batch, Cancel, Error, Result, Type, Value};
 
-use crate::step::{Operator, Step, arrow_types};
-use crate::{Engine, grouping, sorting};
+use crate::step::{BATCH_ROWS, Operator, Step, arrow_types};
+use crate::{Engine, grouping, sorting, windowing};
 
 /// How much of a plan the scan takes on.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,6 +30,7 @@ pub(crate) struct Lowering<'a> {
     pub cancel: &'a Cancel,
     pub context: &'a QueryContext,
     pub fusion: Fusion,
+    pub work: &'a Cell<Work>,
 }
 
 /// What the steps above will keep: the first `count` rows, in the order of `key` if there is one.
@@ -72,13 +76,14 @@ impl Lowering<'_> {
                 ));
             }
             Plan::Aggregate { input, keys, aggregates } => match &**input {
-                Plan::Scan(scan) if self.fusion == Fusion::Full => self.fused_groups(
-                    scan,
-                    keys,
-                    aggregates,
-                    wanted.and_then(|wanted| wanted.of_groups(keys.len())),
-                    types(),
-                )?,
+                Plan::Scan(scan) if self.fusion == Fusion::Full && !keys.iter().any(|key| key.ty().is_nested()) => self
+                    .fused_groups(
+                        scan,
+                        keys,
+                        aggregates,
+                        wanted.and_then(|wanted| wanted.of_groups(keys.len())),
+                        types(),
+                    )?,
                 _ => grouping::aggregate(self.lower(input)?, keys, aggregates, types())?,
             },
             Plan::Sort { input, keys } => {
@@ -93,6 +98,9 @@ impl Lowering<'_> {
                     count.map(|count| Wanted { count: count.saturating_add(*offset), key: None, has_more_keys: false });
                 Arc::new(GlobalLimitExec::new(self.lower_wanted(input, wanted)?, *offset, *count))
             }
+            Plan::Join(join) => self.join(join)?,
+            Plan::Unnest { input, list } => unnest(self.lower(input)?, list.clone(), types(), self.cancel.clone()),
+            Plan::Window { input, window } => windowing::window(self.lower(input)?, window, types(), self.cancel),
             Plan::Union(inputs) => {
                 let inputs =
                     inputs.iter().map(|input| self.lower_wanted(input, wanted.clone())).collect::<Result<_>>()?;
@@ -140,5 +148,25 @@ fn project(input: Operator, outputs: Vec<Expr>) -> Operator {
             columns: outputs.iter().map(|output| output.evaluate(&columns, rows)).collect::<Result<_>>()?,
             rows,
         })
+    })
+}
+
+fn unnest(input: Operator, list: Expr, types: Vec<DataType>, cancel: Cancel) -> Operator {
+    Step::operator("unnest", types, vec![input], move |mut inputs, _| {
+        let (list, cancel) = (list.clone(), cancel.clone());
+        let explode = move |batch: Result<Batch>| {
+            let (batch, cancel) = (batch?, cancel.clone());
+            let lists = list.evaluate(&batch.columns, batch.rows)?;
+            let (elements, owners) =
+                lists.as_list_opt::<i32>().map_or_else(|| flatten(lists.as_list::<i64>()), flatten);
+            Ok::<_, Error>(futures::stream::iter((0..owners.len()).step_by(BATCH_ROWS).map(move |start| {
+                cancel.check()?;
+                let count = BATCH_ROWS.min(owners.len() - start);
+                let mut rows = batch.take(&owners.slice(start, count))?;
+                rows.columns.push(elements.slice(start, count));
+                Ok(rows)
+            })))
+        };
+        inputs.remove(0).map(explode).try_flatten().boxed()
     })
 }

@@ -7,6 +7,7 @@ use arrow::datatypes::DataType;
 use datafusion_execution::memory_pool::MemoryConsumer;
 use ogham_catalog::Timeline;
 use ogham_functions::aggregate::Aggregate;
+use ogham_functions::library::json;
 use ogham_functions::{Expr, position_or_push};
 use ogham_plan::{Datasource, TableScan};
 use ogham_scan::{Grouping, Scan, SegmentSlice, TimeOrder, Top, Vocabulary, split_time_filter};
@@ -44,32 +45,68 @@ fn timeline_of(scan: &TableScan) -> &Timeline {
     &(&*scan.datasource as &dyn Any).downcast_ref::<Snapshot>().expect("datasources come from the engine's session").0
 }
 
+/// A scan that is learning which columns it must read.
+struct Reading<'a> {
+    timeline: &'a Timeline,
+    scan: Scan,
+}
+
+impl Reading<'_> {
+    /// Turns an expression of the datasource's columns into one of the scan's.
+    fn adopt(&mut self, expr: &Expr) -> Expr {
+        let mut read = |part: &Expr| {
+            let column = self.stored_path(part).or_else(|| Some(self.timeline.columns[part.as_column()?].clone()));
+            Ok(column.map(|column| Expr::column(position_or_push(&mut self.scan.columns, column), part.ty())))
+        };
+        expr.rewrite(&mut read).expect("nothing here fails")
+    }
+
+    /// For a `JSON_VALUE`, the column that holds its path, if no segment must be parsed for it.
+    fn stored_path(&self, expr: &Expr) -> Option<Column> {
+        let (json, path) = json::as_value_at(expr).filter(|_| !expr.ty().is_nested())?;
+        let name = &self.timeline.columns[json.as_column()?].name;
+        let is_stored = self.scan.segments.iter().all(|slice| slice.segment.knows_path(name, path));
+        is_stored.then(|| Column::new(ogham_segment::path_column(name, path), expr.ty()))
+    }
+
+    fn into_scan(mut self) -> Scan {
+        let filter = std::mem::replace(&mut self.scan.filter, Expr::TRUE);
+        Scan { filter: self.adopt(&filter), ..self.scan }
+    }
+}
+
 impl Lowering<'_> {
-    /// Opens the segments that have visible rows at the times the filter allows. `used` lists the datasource's
-    /// columns that the caller reads, and gains those of the filter.
-    fn open(&self, timeline: &Timeline, filter: &Expr, mut used: Vec<usize>) -> Result<Scan> {
+    /// Opens the segments that have visible rows at the times the filter allows.
+    fn open<'a>(&self, table: &'a TableScan) -> Result<Reading<'a>> {
+        let (timeline, mut work) = (timeline_of(table), self.work.get());
         let visible = timeline.segments.iter().flat_map(|segment| &segment.visible);
         let span = visible.copied().reduce(Interval::hull);
-        let (allowed, filter) = split_time_filter(filter, 0, span.unwrap_or(Interval::ETERNITY))?;
+        let (allowed, filter) = split_time_filter(&table.filter, 0, span.unwrap_or(Interval::ETERNITY))?;
         let mut segments = Vec::new();
-        for segment in &timeline.segments {
-            let times: Vec<Interval> = segment.visible.iter().flat_map(|times| times.within(&allowed)).collect();
+        for record in &timeline.segments {
+            let times: Vec<Interval> = record.visible.iter().flat_map(|times| times.within(&allowed)).collect();
             if !times.is_empty() {
-                segments.push(SegmentSlice {
-                    segment: self.engine.store.segment(&timeline.datasource, &segment.description)?,
-                    times,
-                });
+                let segment = self.engine.store.segment(&timeline.datasource, &record.description)?;
+                work.rows += match times == [record.description.time] {
+                    true => segment.rows(),
+                    false => segment.time().map(|time| {
+                        times.iter().map(|times| time.lower_bound(times.end) - time.lower_bound(times.start)).sum()
+                    })?,
+                };
+                segments.push(SegmentSlice { segment, times });
             }
         }
-        let filter = filter.gather_columns(&mut used);
-        let columns = used.into_iter().map(|index| timeline.columns[index].clone()).collect();
-        Ok(Scan { columns, segments, filter, workers: self.engine.workers.clone(), cancel: self.cancel.clone() })
+        work.segments_read += segments.len();
+        work.segments_pruned += timeline.segments.len() - segments.len();
+        self.work.set(work);
+        let (workers, cancel) = (self.engine.workers.clone(), self.cancel.clone());
+        Ok(Reading { timeline, scan: Scan { columns: Vec::new(), segments, filter, workers, cancel } })
     }
 
     pub fn fused_rows(&self, table: &TableScan, order: TimeOrder, limit: Option<usize>) -> Result<Operator> {
-        let mut used = Vec::new();
-        let outputs: Vec<Expr> = table.outputs.iter().map(|output| output.gather_columns(&mut used)).collect();
-        let scan = self.open(timeline_of(table), &table.filter, used)?;
+        let mut reading = self.open(table)?;
+        let outputs: Vec<Expr> = table.outputs.iter().map(|output| reading.adopt(output)).collect();
+        let scan = reading.into_scan();
         Ok(Step::source("scan", arrow_types(outputs.iter().map(Expr::ty)), move |_| {
             Ok(scan.clone().rows(outputs.clone(), order, limit))
         }))
@@ -94,13 +131,12 @@ impl Lowering<'_> {
         top: Option<Top>,
         types: Vec<DataType>,
     ) -> Result<Operator> {
-        let (timeline, mut used) = (timeline_of(table), Vec::new());
-        let mut of_stored =
-            |expr: &Expr| expr.substitute(&mut |index, _| table.outputs[index].gather_columns(&mut used));
+        let (timeline, mut reading) = (timeline_of(table), self.open(table)?);
+        let mut of_stored = |expr: &Expr| reading.adopt(&expr.substitute(&mut |index, _| table.outputs[index].clone()));
         let keys: Vec<Expr> = keys.iter().map(&mut of_stored).collect();
         let aggregates: Vec<Aggregate> =
             aggregates.iter().map(|aggregate| aggregate.map_exprs(&mut of_stored)).collect();
-        let scan = self.open(timeline, &table.filter, used)?;
+        let scan = reading.into_scan();
         let cache = self.engine.shared_ids.clone();
         let vocabulary =
             Vocabulary { cache, datasource: timeline.datasource.clone(), generation: timeline.last_hiding_commit };

@@ -17,6 +17,9 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use ogham_types::{Batch, Error, ErrorKind, Result, Type};
 
+/// A step that multiplies rows gives about this many at a time.
+pub(crate) const BATCH_ROWS: usize = 8192;
+
 pub(crate) type Operator = Arc<dyn ExecutionPlan>;
 pub(crate) type Stream = BoxStream<'static, Result<Batch>>;
 type Run = dyn Fn(Vec<Stream>, &Arc<TaskContext>) -> Stream + Send + Sync;
@@ -37,9 +40,7 @@ impl Step {
         inputs: Vec<Operator>,
         run: impl Fn(Vec<Stream>, &Arc<TaskContext>) -> Stream + Send + Sync + 'static,
     ) -> Operator {
-        let fields: Vec<Field> =
-            types.into_iter().enumerate().map(|(index, ty)| Field::new(format!("c{index}"), ty, true)).collect();
-        let equivalences = EquivalenceProperties::new(Arc::new(Schema::new(fields)));
+        let equivalences = EquivalenceProperties::new(schema_of(types));
         let properties = PlanProperties::new(
             equivalences,
             Partitioning::UnknownPartitioning(1),
@@ -123,6 +124,11 @@ impl DisplayAs for Step {
     }
 }
 
+pub(crate) fn schema_of(types: Vec<DataType>) -> SchemaRef {
+    let fields = types.into_iter().enumerate().map(|(index, ty)| Field::new(format!("c{index}"), ty, true));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
 pub(crate) fn arrow_types(types: impl IntoIterator<Item = Type>) -> Vec<DataType> {
     types.into_iter().map(Type::arrow).collect()
 }
@@ -136,7 +142,7 @@ pub(crate) fn to_batch(batch: RecordBatch) -> Batch {
     Batch { columns, rows }
 }
 
-fn from_batch(batch: Batch, schema: &SchemaRef) -> Result<RecordBatch> {
+pub(crate) fn from_batch(batch: Batch, schema: &SchemaRef) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new_with_options(
         schema.clone(),
         batch.columns,

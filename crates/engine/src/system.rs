@@ -1,6 +1,7 @@
 //! The tables of `sys` and `INFORMATION_SCHEMA`, built from the catalog when a query names them.
 
 use ogham_catalog::{RejectedRow, SegmentRecord, Task, TaskState};
+use ogham_functions::library::{self, Kind};
 use ogham_plan::{Plan, Relation, Session};
 use ogham_types::time::iso_text;
 use ogham_types::{Column, Result, TIME_COLUMN, Type, Value};
@@ -35,6 +36,12 @@ const TABLES: &[Table] = &[
                 .flat_map(|(schema, table, columns)| column_rows(schema, &table, &columns))
                 .collect())
         },
+    },
+    Table {
+        schema: "INFORMATION_SCHEMA",
+        name: "ROUTINES",
+        columns: "ROUTINE_CATALOG ROUTINE_SCHEMA ROUTINE_NAME ROUTINE_TYPE IS_AGGREGATOR SIGNATURES",
+        rows: |_| Ok(routine_rows()),
     },
     Table {
         schema: "INFORMATION_SCHEMA",
@@ -132,6 +139,23 @@ fn all_tables(session: &QuerySession) -> Vec<(&'static str, String, Vec<Column>)
     datasources.chain(TABLES.iter().map(|table| (table.schema, table.name.to_owned(), table.columns()))).collect()
 }
 
+fn routine_rows() -> Vec<Vec<Value>> {
+    let rows = library::reference().flat_map(|(_, kind, entry)| {
+        let is_aggregator = if kind == Kind::Scalar { "NO" } else { "YES" };
+        entry.names.iter().map(move |name| {
+            row![
+                "druid",
+                "INFORMATION_SCHEMA",
+                *name,
+                "FUNCTION",
+                is_aggregator,
+                format!("'{name}({})'", entry.parameters)
+            ]
+        })
+    });
+    rows.collect()
+}
+
 fn column_rows(schema: &str, table: &str, columns: &[Column]) -> Vec<Vec<Value>> {
     let row = |(position, Column { name, ty }): (i64, &Column)| {
         let (precision, jdbc_type) = match ty {
@@ -139,6 +163,7 @@ fn column_rows(schema: &str, table: &str, columns: &[Column]) -> Vec<Vec<Value>>
             Type::Float => (Some(15), 6),
             Type::Double => (Some(15), 8),
             Type::Timestamp => (None, 93),
+            Type::Array(_) => (None, 2003),
             _ => (None, if ty.is_string() { 12 } else { 1111 }),
         };
         let (scale, radix) =

@@ -6,6 +6,7 @@ use ogham_types::number::{parse_double, truncate};
 use ogham_types::time::Interval;
 use ogham_types::{Error, Result, Type, Value, quoted};
 
+use crate::library::json;
 use crate::{Arithmetic, Comparison, Expr, Function, ValueSet};
 
 impl Expr {
@@ -17,6 +18,17 @@ impl Expr {
             (Type::Null, _) => Ok(Self::null(to)),
             (Type::HyperUnique, _) | (_, Type::HyperUnique) => {
                 Err(Error::invalid(format!("{from} cannot be used as {to}")))
+            }
+            (Type::Array(_), _) if !to.is_nested() => Err(Error::invalid(format!(
+                "{from} cannot be used as {to}; take an element, or use ARRAY_TO_STRING or UNNEST"
+            ))),
+            _ if to.is_nested() => Ok(Self::call(Function::Cast, vec![self.over_values()?], to)),
+            // A number in a document is read as one, and not by way of its text.
+            (Type::String, _)
+                if (to.is_number() || to == Type::Boolean)
+                    && let Some((json, path)) = json::as_value_at(&self) =>
+            {
+                json::value_at(json.clone(), Self::literal(path), to)
             }
             _ => Ok(Self::call(Function::Cast, vec![self], to)),
         }
@@ -72,6 +84,11 @@ impl Expr {
     pub fn compare(self, comparison: Comparison, other: Self) -> Result<Self> {
         let (left, right) = match (self.as_literal(), other.as_literal()) {
             (Some(Value::Null), _) | (_, Some(Value::Null)) => return Ok(Self::null(Type::Boolean)),
+            (None, Some(Value::Long(_) | Value::Double(_)))
+                if self.ty() == Type::String && json::as_value_at(&self).is_some() =>
+            {
+                return self.cast(Type::Double)?.compare(comparison, other);
+            }
             (Some(_), None) => return other.compare(comparison.flipped(), self),
             (None, Some(_)) => {
                 let literal = literal_for(self.ty(), comparison, other)?;
@@ -82,16 +99,39 @@ impl Expr {
             }
             _ => (self, other),
         };
-        let ty = match (left.ty().single(), right.ty().single()) {
-            (Type::HyperUnique, _) | (_, Type::HyperUnique) => {
-                return Err(Error::invalid("sketches cannot be compared"));
-            }
-            (Type::String, other) | (other, Type::String) if other.is_number() => Type::Double,
-            (a, b) => a.unify(b).expect("only sketches have no common type"),
-        };
+        let ty = Self::comparison_type(left.ty(), right.ty())?;
         // A time and a long are held alike, so neither needs a cast.
         let convert = |side: Self| if side.ty().arrow() == ty.arrow() { Ok(side) } else { side.cast(ty) };
         Ok(Self::call(Function::Compare(comparison), vec![convert(left)?, convert(right)?], Type::Boolean))
+    }
+
+    /// The type in which values of two types are compared.
+    pub fn comparison_type(left: Type, right: Type) -> Result<Type> {
+        match (left.single(), right.single()) {
+            (Type::HyperUnique, _) | (_, Type::HyperUnique) => Err(Error::invalid("sketches cannot be compared")),
+            (Type::String, other) | (other, Type::String) if other.is_number() => Ok(Type::Double),
+            (a, b) => Ok(a.unify(b).expect("only sketches have no common type")),
+        }
+    }
+
+    /// `IS NOT DISTINCT FROM`.
+    pub fn is_same(self, other: Self) -> Result<Self> {
+        Ok(Self::or([Self::and([self.clone().is_null(), other.clone().is_null()]), self.equals(other)?.is_true()]))
+    }
+
+    /// The equality inside what [`Self::is_same`] made, if it compares its sides as they are.
+    pub fn as_same(&self) -> Option<&Self> {
+        let equality = self.args().get(1)?.args().first()?;
+        let [left, right] = equality.args() else { return None };
+        (left.clone().is_same(right.clone()).ok()? == *self).then_some(equality)
+    }
+
+    /// The test itself, for one that [`Self::is_true`] wrapped, since a filter keeps the same rows for both.
+    pub fn as_filter(&self) -> &Self {
+        match self {
+            Self::Call { function: Function::Case, args, .. } if args[1..] == [Self::TRUE, Self::FALSE] => &args[0],
+            _ => self,
+        }
     }
 
     /// Compares a long with a double exactly, as a comparison of longs.
@@ -116,7 +156,11 @@ impl Expr {
 
     pub fn is_in(self, candidates: Vec<Self>) -> Result<Self> {
         let (mut values, mut others) = (Vec::new(), Vec::new());
-        let can_hash = self.ty() != Type::Boolean;
+        let can_hash = self.ty() != Type::Boolean && !self.ty().is_nested();
+        let is_number = |candidate: &Self| candidate.ty().is_number();
+        if self.ty() == Type::String && json::as_value_at(&self).is_some() && candidates.iter().any(is_number) {
+            return self.cast(Type::Double)?.is_in(candidates);
+        }
         for candidate in candidates {
             let test = self.clone().equals(candidate)?;
             match &test {
@@ -128,6 +172,7 @@ impl Expr {
                         None => others.push(test),
                     }
                 }
+                _ if test.as_literal().is_some() && others.last() == Some(&test) => {}
                 _ => others.push(test),
             }
         }
@@ -173,6 +218,10 @@ fn literal_for(ty: Type, comparison: Comparison, literal: Expr) -> Result<Expr> 
         // Druid tests a string for equality with a number by the number's text.
         (Type::String, Some(Value::Long(_) | Value::Double(_))) if comparison == Comparison::Equal => {
             literal.cast(Type::String)
+        }
+        // A boolean is stored as a long.
+        (Type::Long, Some(Value::String(text))) if let Ok(truth) = text.parse::<bool>() => {
+            Ok(Expr::literal(i64::from(truth)))
         }
         (ty, Some(Value::String(text))) if ty.is_number() => {
             let number =

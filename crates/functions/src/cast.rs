@@ -17,6 +17,9 @@ pub fn cast_array(array: &ArrayRef, from: Type, to: Type) -> Result<ArrayRef> {
     if source == target {
         return Ok(array.clone());
     }
+    if from.is_nested() && (from, to) != (Type::Json, Type::MultiString) || to.is_nested() {
+        return crate::nested::cast(array, from, to);
+    }
     if to == Type::MultiString {
         let offsets = OffsetBuffer::from_lengths(std::iter::repeat_n(1, array.len()));
         return Ok(Arc::new(ListArray::new(

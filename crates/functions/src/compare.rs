@@ -4,7 +4,9 @@ use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, Scalar};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, Scalar, make_comparator};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::compute::SortOptions;
 use arrow::compute::kernels::cmp;
 use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type};
 use hashbrown::HashSet;
@@ -45,6 +47,15 @@ impl Comparison {
     }
 
     pub(crate) fn apply(self, left: &Operand, right: &Operand) -> Result<ArrayRef> {
+        if left.array.data_type().is_nested() {
+            let order = make_comparator(&left.array, &right.array, SortOptions::default())?;
+            let (at, rows) = (
+                |side: &Operand, row| if side.is_scalar { 0 } else { row },
+                if left.is_scalar { &right.array } else { &left.array }.len(),
+            );
+            let holds = BooleanBuffer::collect_bool(rows, |row| self.holds(order(at(left, row), at(right, row))));
+            return Ok(Arc::new(BooleanArray::new(holds, NullBuffer::union(left.array.nulls(), right.array.nulls()))));
+        }
         let datum = |side: &Operand| -> Box<dyn Datum> {
             let array = comparable(&side.array);
             if side.is_scalar { Box::new(Scalar::new(array)) } else { Box::new(array) }

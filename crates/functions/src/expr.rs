@@ -43,7 +43,7 @@ type Run = dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync;
 pub struct Kernel {
     pub(crate) name: &'static str,
     /// What was compiled in, which tells two kernels of one name apart.
-    settings: String,
+    pub(crate) settings: String,
     steps: Option<Granularity>,
     pub(crate) run: Arc<Run>,
 }
@@ -165,6 +165,10 @@ impl Expr {
         }
     }
 
+    pub fn reads(&self, column: usize) -> bool {
+        self.as_column() == Some(column) || self.args().iter().any(|arg| arg.reads(column))
+    }
+
     /// The column that the expression reads, if it reads exactly one.
     pub fn only_column(&self) -> Option<usize> {
         let (mut first, mut has_others) = (None, false);
@@ -180,6 +184,25 @@ impl Expr {
     pub fn size(&self) -> usize {
         let body = if let Self::Call { function: Function::Each(body), .. } = self { body.size() } else { 0 };
         1 + body + self.args().iter().map(Self::size).sum::<usize>()
+    }
+
+    /// For `EXPLAIN`.
+    pub fn describe(&self, column: &dyn Fn(usize) -> String) -> String {
+        let (function, args, ty) = match self {
+            Self::Column { index, .. } => return column(*index),
+            Self::Literal { value, .. } => return value.to_json().to_string(),
+            Self::Call { function, args, ty } => (function, args, ty),
+        };
+        let name = match function {
+            Function::Cast => format!("As {ty}"),
+            Function::Compare(comparison) => format!("{comparison:?}"),
+            Function::Arithmetic(operator) => format!("{operator:?}"),
+            Function::In(_) => "InList".into(),
+            Function::Each(body) => format!("Each[{}]", body.describe(&|index| format!("${index}"))),
+            Function::Kernel(kernel) => kernel.name.into(),
+            other => format!("{other:?}"),
+        };
+        format!("{name}({})", args.iter().map(|arg| arg.describe(column)).collect::<Vec<_>>().join(", "))
     }
 
     /// Rebuilds the tree from the top. Where `replace` gives an expression, it stands for that whole subtree.

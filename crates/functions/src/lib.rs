@@ -9,12 +9,17 @@ mod cast;
 mod compare;
 mod evaluate;
 mod expr;
+mod lambda;
 pub mod library;
 mod multi_value;
+mod nested;
+pub mod window;
 
 pub use arithmetic::Arithmetic;
 pub use cast::cast_array;
 pub use compare::{Comparison, ValueSet, comparable};
 pub use evaluate::true_rows;
 pub use expr::{Expr, Function, Kernel, position_or_push};
-pub use multi_value::{combine, flatten};
+pub use lambda::Lambda;
+pub use multi_value::combine;
+pub use nested::{column_of, flatten};

@@ -5,15 +5,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute;
 use ogham_types::{Error, Result, Type};
 
 use crate::expr::position_or_push;
-use crate::{Expr, Function};
-
-const LENGTH: &str = "mv_length";
+use crate::{Expr, Function, flatten};
 
 impl Expr {
     /// Makes an expression that uses multi-value strings ready to evaluate.
@@ -48,11 +46,19 @@ impl Expr {
         }
     }
 
+    /// Whether this takes multi-value rows whole, and has its arguments ready.
+    fn takes_whole_rows(&self) -> bool {
+        match self {
+            Self::Call { function: Function::Each(_), .. } => true,
+            Self::Call { function: Function::Cast, args, ty } => ty.is_nested() && args[0].ty() == Type::MultiString,
+            _ => false,
+        }
+    }
+
     /// The first multi-value string that is used as a single one.
     fn multi_value_operand(&self) -> Option<&Self> {
         match self {
-            Self::Call { function: Function::Each(_), .. } => None,
-            Self::Call { function: Function::Kernel(kernel), .. } if kernel.name == LENGTH => None,
+            _ if self.takes_whole_rows() => None,
             _ => self
                 .args()
                 .iter()
@@ -67,7 +73,7 @@ impl Expr {
             _ if expr.ty() == Type::MultiString && expr != self => {
                 Err(Error::unsupported("an expression of two multi-value strings"))
             }
-            Self::Column { .. } | Self::Call { function: Function::Each(_), .. } => {
+            _ if expr.as_column().is_some() || expr.takes_whole_rows() => {
                 Ok(Some(Self::column(position_or_push(&mut args, expr.clone()), expr.ty())))
             }
             _ => Ok(None),
@@ -79,14 +85,6 @@ impl Expr {
         };
         Ok(Self::Call { function: Function::Each(Box::new(body)), args, ty })
     }
-}
-
-/// The values of multi-value rows, and for each the row that it is from.
-pub fn flatten(lists: &ListArray) -> (ArrayRef, UInt32Array) {
-    let offsets = lists.value_offsets();
-    let values = lists.values().slice(offsets[0] as usize, (offsets[lists.len()] - offsets[0]) as usize);
-    let owners = (0..).zip(lists.offsets().lengths()).flat_map(|(row, length)| std::iter::repeat_n(row, length));
-    (values, UInt32Array::from_iter_values(owners))
 }
 
 pub(crate) fn each(body: &Expr, args: &[ArrayRef]) -> Result<ArrayRef> {
@@ -109,17 +107,4 @@ pub fn combine(results: ArrayRef, offsets: OffsetBuffer<i32>) -> ArrayRef {
         (is_true || values.all(|value| tests.is_valid(value))).then_some(is_true)
     };
     Arc::new(offsets.windows(2).map(any).collect::<BooleanArray>())
-}
-
-/// How many values a string has. It is null for a null, which is stored as one value.
-pub(crate) fn length(text: Expr) -> Expr {
-    let count = |args: &[ArrayRef]| {
-        let lists = args[0].as_list::<i32>();
-        let rows = lists.value_offsets().windows(2);
-        let counts = rows.map(|row| {
-            (row[1] - row[0] > 1 || lists.values().is_valid(row[0] as usize)).then_some(i64::from(row[1] - row[0]))
-        });
-        Ok(Arc::new(counts.collect::<arrow::array::Int64Array>()) as ArrayRef)
-    };
-    crate::Kernel::new(LENGTH, count).call(vec![text.into_multi_value()], Type::Long)
 }

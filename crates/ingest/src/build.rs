@@ -7,8 +7,9 @@ use std::collections::{HashMap, HashSet};
 use std::io::Write;
 use std::ops::Range;
 
-use arrow::array::{Array, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::Int64Type;
+use arrow::row::{RowConverter, SortField};
 use ogham_catalog::SegmentDescription;
 use ogham_functions::aggregate::{Aggregate, Aggregator, Groups};
 use ogham_functions::{Expr, comparable};
@@ -137,7 +138,7 @@ impl Builder<'_> {
         let rows = row_count(pieces) as u32;
         let mut order = Order { rows: (0..rows).collect(), ties: std::iter::once(0..rows).collect() };
         let time = load(&time_column())?;
-        order.refine(&time);
+        order.refine(&time)?;
 
         let (mut kept, mut spare_bytes) = (Vec::new(), self.spare_bytes);
         for dimension in shape.dimensions.iter().filter(|_| purpose == Purpose::Publish || shape.rollup.is_some()) {
@@ -145,7 +146,7 @@ impl Builder<'_> {
                 break;
             }
             let data = load(dimension)?;
-            order.refine(&data);
+            order.refine(&data)?;
             spare_bytes = spare_bytes.saturating_sub(data.size_bytes());
             kept.push((spare_bytes > 0).then_some(data));
         }
@@ -171,11 +172,11 @@ impl Builder<'_> {
                 ),
             };
             let data = data.map_err(|error| error.within(format_args!("column {}", quoted(&column.name))))?;
-            Ok(EncodedColumn::new(
+            EncodedColumn::new(
                 &column.name,
                 &data,
                 purpose == Purpose::Publish && !shape.unindexed.contains(&column.name),
-            ))
+            )
         };
         let mut writer = SegmentWriter::new(out, &arranged(time)?, shape.rollup.clone())?;
         let indexes: Vec<usize> = (0..shape.dimensions.len() + shape.metrics.len()).collect();
@@ -193,6 +194,11 @@ impl Builder<'_> {
 /// A smaller segment is encoded sooner than threads could share it.
 const PARALLEL_ROWS: u32 = 20_000;
 
+pub(crate) fn sortable_bytes(array: &ArrayRef) -> Result<arrow::row::Rows> {
+    Ok(RowConverter::new(vec![SortField::new(array.data_type().clone())])?
+        .convert_columns(std::slice::from_ref(array))?)
+}
+
 fn combine(data: &ColumnData, combiner: Aggregator, groups: &[u32], group_count: usize) -> Result<ColumnData> {
     let aggregate = Aggregate::new(combiner, vec![Expr::column(0, data.ty())])?;
     let mut accumulator = aggregate.accumulator();
@@ -206,10 +212,14 @@ fn combine(data: &ColumnData, combiner: Aggregator, groups: &[u32], group_count:
 }
 
 impl Order {
-    fn refine(&mut self, column: &ColumnData) {
+    fn refine(&mut self, column: &ColumnData) -> Result<()> {
         match column {
             ColumnData::Strings(data) if data.offsets.is_some() => self.refine_by(|row| data.row(row)),
             ColumnData::Strings(data) => self.refine_by(|row| data.ids[row]),
+            ColumnData::Plain(array) if column.ty().is_nested() => {
+                let keys = sortable_bytes(array)?;
+                self.refine_by(|row| keys.row(row));
+            }
             ColumnData::Plain(array) => {
                 let keys = comparable(array);
                 let keys = keys.as_primitive::<Int64Type>();
@@ -220,6 +230,7 @@ impl Order {
                 }
             }
         }
+        Ok(())
     }
 
     /// Rows that tie stay in the order of the input.

@@ -4,12 +4,14 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, PrimitiveArray};
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{ArrowPrimitiveType, Float32Type, Float64Type, Int64Type};
 use ogham_input::{Cell, Records};
 use ogham_segment::{ColumnData, NULL_ID, StringData};
+use ogham_types::document::java_print;
 use ogham_types::number::{java_text, parse_double, truncate};
-use ogham_types::{Interner, Result, Type};
+use ogham_types::{Interner, Result, Type, Value};
+use serde_json::Value as Json;
 
 use crate::schema::ListHandling;
 
@@ -25,7 +27,7 @@ fn text(cell: Cell, records: &Records) -> Option<Cow<'_, str>> {
         Cell::Long(value) | Cell::Time(value) => value.to_string().into(),
         Cell::Float(value) => java_text(value).into(),
         Cell::Double(value) => java_text(value).into(),
-        Cell::Null | Cell::List(_) | Cell::Nested => return None,
+        Cell::Null | Cell::List(_) | Cell::Nested(_) => return None,
     })
 }
 
@@ -36,14 +38,14 @@ pub(crate) fn shown(cell: Cell, records: &Records) -> Cow<'_, str> {
             format!("[{}]", records.items(span).iter().map(|&item| shown(item, records)).collect::<Vec<_>>().join(", "))
                 .into()
         }
-        Cell::Nested => "a nested value".into(),
+        Cell::Nested(span) => records.text(span).into(),
         _ => text(cell, records).unwrap_or("null".into()),
     }
 }
 
-/// The narrowest type that holds the plain values among these cells.
+/// The narrowest type that holds these cells.
 ///
-/// A push says nothing of its types. So there a list is a multi-value string, and in CSV a number is one unless it
+/// A push says nothing of its types. So there a list of texts is a multi-value string, and in CSV a number is one unless it
 /// is written like a code, with a leading zero or a plus sign.
 pub(crate) fn type_of(cells: &[Cell], records: &Records, is_pushed: bool) -> Type {
     let of_text = |text: &str| {
@@ -63,41 +65,96 @@ pub(crate) fn type_of(cells: &[Cell], records: &Records, is_pushed: bool) -> Typ
         let ty = match cell {
             Cell::Boolean(_) | Cell::Long(_) | Cell::Time(_) => Type::Long,
             Cell::Float(_) | Cell::Double(_) => Type::Double,
-            Cell::Text(span) if is_pushed && records.is_all_text => of_text(records.text(*span)),
+            Cell::Text(span) if is_pushed && records.is_all_text && common != Type::String => {
+                of_text(records.text(*span))
+            }
             Cell::Text(_) => Type::String,
-            Cell::List(_) if is_pushed => Type::String,
-            Cell::Null | Cell::List(_) | Cell::Nested => Type::Null,
+            Cell::List(span) => match type_of(records.items(*span), records, false) {
+                Type::String | Type::Null if is_pushed => Type::String,
+                element => element.array_of(),
+            },
+            Cell::Nested(_) => return Type::Json,
+            Cell::Null => Type::Null,
         };
-        common = if ty == common { ty } else { common.unify(ty).expect("these are numbers and strings") };
-        if common == Type::String {
-            break;
-        }
+        common = if ty == common { ty } else { common.unify(ty).expect("none of these is a sketch") };
     }
     common
+}
+
+pub(crate) fn to_column(
+    cells: &[Cell],
+    records: &Records,
+    ty: Type,
+    lists: ListHandling,
+    on_bad: OnBad,
+) -> Result<ColumnData> {
+    Ok(ColumnData::Plain(match (ty, ty.element()) {
+        (Type::String | Type::Null, _) => return to_strings(cells, records, lists, on_bad),
+        (Type::Json, _) => {
+            let document = |(row, &cell): (usize, &Cell)| match records.json(cell) {
+                // Druid keeps a boolean only inside a document.
+                Some(Json::Bool(value)) => Value::document(&i64::from(value).into()),
+                Some(json) => Value::document(&json),
+                None => {
+                    on_bad(row, NOT_JSON);
+                    Value::Null
+                }
+            };
+            Value::to_array(&cells.iter().enumerate().map(document).collect::<Vec<_>>(), ty)
+        }
+        (_, Some(element)) => to_arrays(cells, records, element, on_bad)?,
+        _ => to_numbers(cells, records, ty, false, on_bad),
+    }))
+}
+
+/// A plain value is an array of itself.
+fn to_arrays(cells: &[Cell], records: &Records, element: Type, on_bad: OnBad) -> Result<ArrayRef> {
+    let (mut items, mut offsets) = (Vec::new(), vec![0]);
+    for (row, cell) in cells.iter().enumerate() {
+        match *cell {
+            Cell::Null => {}
+            Cell::List(span) => items.extend_from_slice(records.items(span)),
+            Cell::Nested(_) => on_bad(row, "is nested, so it is no array of plain values; make the column json"),
+            plain => items.push(plain),
+        }
+        offsets.push(items.len() as i64);
+    }
+    let on_bad_item =
+        &mut |item: usize, fault| on_bad(offsets.partition_point(|&start| start <= item as i64) - 1, fault);
+    let element = if element == Type::Null { Type::Long } else { element };
+    let elements = to_column(&items, records, element, ListHandling::AsGiven, on_bad_item)?.to_array()?;
+    let nulls = cells.iter().map(|cell| !matches!(cell, Cell::Null | Cell::Nested(_))).collect();
+    Ok(ogham_types::arrays(OffsetBuffer::new(offsets.into()), elements, Some(nulls)))
 }
 
 pub(crate) fn to_strings(cells: &[Cell], records: &Records, lists: ListHandling, on_bad: OnBad) -> Result<ColumnData> {
     let (mut interner, mut ids) = (Interner::default(), Vec::with_capacity(cells.len()));
     let mut id = |text: Option<&str>| text.map_or(NULL_ID, |text| interner.intern(text) + 1);
-    let mut offsets = cells.iter().any(|cell| matches!(cell, Cell::List(_))).then(|| vec![0]);
+    let mut offsets = cells.iter().any(|cell| matches!(cell, Cell::List(_) | Cell::Nested(_))).then(|| vec![0]);
     let mut items = Vec::new();
     for (row, &cell) in cells.iter().enumerate() {
         match cell {
-            Cell::List(span) if !records.items(span).is_empty() => {
-                items.extend(records.items(span).iter().map(|&item| text(item, records)));
-                if lists != ListHandling::AsGiven {
-                    items.sort_unstable();
+            Cell::List(span) => items.extend(records.items(span).iter().map(|&item| text(item, records))),
+            // Druid stores what is nested as Java prints it.
+            Cell::Nested(_) => match records.json(cell) {
+                Some(Json::Array(parts)) => {
+                    items.extend(parts.iter().map(|part| (!part.is_null()).then(|| java_print(part).into())))
                 }
-                if lists == ListHandling::SortedSet {
-                    items.dedup();
-                }
-                ids.extend(items.drain(..).map(|item| id(item.as_deref())));
+                Some(json) => items.push(Some(java_print(&json).into())),
+                None => on_bad(row, NOT_JSON),
+            },
+            _ => {}
+        }
+        if items.is_empty() {
+            ids.push(id(text(cell, records).as_deref()));
+        } else {
+            if lists != ListHandling::AsGiven {
+                items.sort_unstable();
             }
-            Cell::Nested => {
-                on_bad(row, "cannot be stored: nested columns are not implemented; flatten the field, or leave it out");
-                ids.push(NULL_ID);
+            if lists == ListHandling::SortedSet {
+                items.dedup();
             }
-            _ => ids.push(id(text(cell, records).as_deref())),
+            ids.extend(items.drain(..).map(|item| id(item.as_deref())));
         }
         offsets.iter_mut().for_each(|offsets| offsets.push(ids.len() as u32));
     }
@@ -165,7 +222,7 @@ fn numbers<T: ArrowPrimitiveType>(
                     .map_or_else(|| parse_with_commas(text, records.has_decimal_commas), Ok)
                     .and_then(|number| convert(number, true))
             }),
-            Cell::List(_) | Cell::Nested => Some(Err(NOT_A_NUMBER)),
+            Cell::List(_) | Cell::Nested(_) => Some(Err(NOT_A_NUMBER)),
         };
         converted.and_then(|converted| converted.inspect_err(|fault| on_bad(row, fault)).ok()).unwrap_or_else(|| {
             null_rows.push(row);
@@ -181,6 +238,7 @@ fn numbers<T: ArrowPrimitiveType>(
     Arc::new(PrimitiveArray::<T>::new(values, nulls))
 }
 
+const NOT_JSON: &str = "cannot be stored as JSON; it may hold no NaN, and nest up to 127 levels";
 const NOT_A_NUMBER: &str = "is not a number; correct it, or make the column a string";
 
 #[inline]

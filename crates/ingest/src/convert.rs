@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::Int64Array;
 use ogham_functions::Expr;
 use ogham_functions::aggregate::{Aggregate, Groups};
-use ogham_input::{Cell, Fields, Problem, Records};
+use ogham_input::{Cell, Problem, Records};
 use ogham_segment::ColumnData;
 use ogham_types::time::Interval;
 use ogham_types::{Column, Result, TIME_COLUMN, Type, did_you_mean, quoted};
@@ -40,11 +40,11 @@ pub(crate) struct Converted {
 }
 
 impl<'a> Conversion<'a> {
-    pub fn new(schema: &'a DataSchema, fields: &Fields, known: &'a [Column], accepted: Interval) -> Self {
-        let is_plain = |column: &&Column| column.ty.is_number() || column.ty.is_string();
+    pub fn new(schema: &'a DataSchema, known: &'a [Column], accepted: Interval) -> Self {
+        let is_plain = |column: &&Column| column.ty.is_number() || column.ty.is_string() || column.ty.is_nested();
         let known_types =
             known.iter().filter(is_plain).map(|column| (column.name.as_str(), column.ty.single())).collect();
-        Self { schema, named: fields.named.len(), known_types, accepted }
+        Self { schema, named: schema.declared_fields().len(), known_types, accepted }
     }
 
     /// `None` if every cell is null.
@@ -62,36 +62,23 @@ impl<'a> Conversion<'a> {
             let shown = cells::type_of(cells, records, self.schema.discovery == Discovery::Pushed);
             self.known_types.get(dimension.name.as_str()).and_then(|known| known.unify(shown)).unwrap_or(shown)
         });
-        if dimension.ty.is_none() && self.schema.discovery != Discovery::Pushed {
-            for (row, _) in cells.iter().enumerate().filter(|(_, cell)| matches!(cell, Cell::List(_))) {
-                on_bad(
-                    row,
-                    "is a list, and array columns are not implemented; declare the column as a string, or exclude it",
-                );
-            }
-        }
-        Ok(Some(match ty {
-            Type::String | Type::Null => cells::to_strings(cells, records, dimension.lists, on_bad)?,
-            _ => ColumnData::Plain(cells::to_numbers(cells, records, ty, false, on_bad)),
-        }))
+        cells::to_column(cells, records, ty, dimension.lists, on_bad).map(Some)
     }
 
     /// The fields that become dimensions without being declared.
-    fn discovered(&self, records: &mut Records) -> Vec<Dimension> {
+    fn discovered(&self, records: &Records) -> Vec<Dimension> {
         let schema = self.schema;
+        if schema.discovery == Discovery::Off {
+            return Vec::new();
+        }
         // Of several fields that may hold the time, those that did not are ordinary.
-        let spare_times = 0..schema.timestamp.columns.len()
-            * usize::from(schema.discovery != Discovery::Off && schema.timestamp.columns.len() > 1);
+        let spare_times = 0..schema.timestamp.columns.len() * usize::from(schema.timestamp.columns.len() > 1);
         let mut dimensions = Vec::new();
-        for column in spare_times
-            .chain(self.named..records.names.len())
-            .filter(|&column| !schema.excluded.contains(&records.names[column]))
+        for column in spare_times.chain((self.named..records.names.len()).filter(|&column| records.is_present[column]))
         {
-            let (name, cells) = (&records.names[column], &mut records.columns[column]);
-            // Discovering strings, Druid passes over nested values.
-            if schema.discovery == Discovery::Strings && cells.contains(&Cell::Nested) {
-                cells.iter_mut().filter(|cell| **cell == Cell::Nested).for_each(|cell| *cell = Cell::Null);
-                records.warnings.push(format!("the nested values of field {} were left out", quoted(name)));
+            let name = &records.names[column];
+            if schema.excluded.contains(name) || schema.transforms.hides(name) {
+                continue;
             }
             let lists =
                 if schema.discovery == Discovery::Pushed { ListHandling::AsGiven } else { ListHandling::Sorted };
@@ -114,7 +101,10 @@ impl Converted {
 pub(crate) fn convert(mut records: Records, conversion: &Conversion) -> Result<Converted> {
     let (schema, mut problems) = (conversion.schema, std::mem::take(&mut records.rejected));
     let mut ledger = Ledger { read: records.rows() + problems.len(), ..Ledger::default() };
-    let (kept, times, chunks) = read_times(&records, conversion, &mut problems, &mut ledger);
+    schema.transforms.flatten(&mut records);
+    let mut instants = read_times(&records, schema, &mut problems);
+    schema.transforms.apply(&mut records, &mut instants, &mut problems, &mut ledger)?;
+    let (kept, times, chunks) = place(&instants, conversion, &mut ledger);
     ledger.rejected = problems.len();
     if schema.timestamp.columns.len() > 1 {
         forget_times(&mut records, schema);
@@ -124,7 +114,7 @@ pub(crate) fn convert(mut records: Records, conversion: &Conversion) -> Result<C
             *cells = kept.iter().map(|&row| cells[row]).collect();
         }
     }
-    let discovered = conversion.discovered(&mut records);
+    let discovered = conversion.discovered(&records);
 
     let positions: HashMap<&str, usize> = records.names.iter().map(String::as_str).zip(0..).collect();
     let mut bad_cells = BTreeMap::new();
@@ -185,24 +175,16 @@ fn bad_value(field: &str, cell: Cell, records: &Records, fault: &str) -> String 
     format!("column {}: the value {} {fault}", quoted(field), quoted(&cells::shown(cell, records)))
 }
 
-/// The rows that are kept, their times at the query granularity, and their positions among those by time chunk.
-fn read_times(
-    records: &Records,
-    Conversion { schema, accepted, .. }: &Conversion,
-    problems: &mut Vec<Problem>,
-    ledger: &mut Ledger,
-) -> (Vec<usize>, Vec<i64>, BTreeMap<Interval, Vec<u32>>) {
+/// A row without a time is rejected.
+fn read_times(records: &Records, schema: &DataSchema, problems: &mut Vec<Problem>) -> Vec<Option<i64>> {
     let spec = &schema.timestamp;
-    let (mut kept, mut times) = (Vec::with_capacity(records.rows()), Vec::with_capacity(records.rows()));
-    let (mut chunk_of, mut bucket_of) = (schema.segment_granularity.bucketer(), schema.query_granularity.bucketer());
-    let mut runs: Vec<(Interval, u32)> = Vec::new();
-    for row in 0..records.rows() {
+    let read = |row: usize| {
         // The time's columns come first among the fields.
         let cell = spec
             .columns
             .iter()
             .zip(&records.columns)
-            .map(|(name, cells)| (name, cells[row]))
+            .map(|(name, cells): (_, &Vec<Cell>)| (name, cells[row]))
             .find(|(_, cell)| *cell != Cell::Null);
         let instant = match cell {
             Some((name, cell)) => spec.read(cell, records).map_err(|fault| bad_value(name, cell, records, &fault)),
@@ -217,7 +199,22 @@ fn read_times(
                 format!("column {}: the time is missing; {way_out}{hint}", quoted(&spec.columns.join(", ")))
             }),
         };
-        let Ok(instant) = instant.map_err(|message| problems.push(records.problem(row, message))) else { continue };
+        instant.map_err(|message| problems.push(records.problem(row, message))).ok()
+    };
+    (0..records.rows()).map(read).collect()
+}
+
+/// The rows that are kept, their times at the query granularity, and their positions among those by time chunk.
+fn place(
+    instants: &[Option<i64>],
+    Conversion { schema, accepted, .. }: &Conversion,
+    ledger: &mut Ledger,
+) -> (Vec<usize>, Vec<i64>, BTreeMap<Interval, Vec<u32>>) {
+    let (mut kept, mut times) = (Vec::with_capacity(instants.len()), Vec::with_capacity(instants.len()));
+    let (mut chunk_of, mut bucket_of) = (schema.segment_granularity.bucketer(), schema.query_granularity.bucketer());
+    let mut runs: Vec<(Interval, u32)> = Vec::new();
+    for (row, &instant) in instants.iter().enumerate() {
+        let Some(instant) = instant else { continue };
         if !accepted.contains(instant) {
             ledger.outside_intervals += 1;
             continue;

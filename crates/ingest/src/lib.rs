@@ -22,6 +22,7 @@ mod spec;
 mod supervisors;
 mod tasks;
 mod timestamp;
+mod transform;
 
 use ogham_types::{Error, Result};
 

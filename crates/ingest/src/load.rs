@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use ogham_catalog::SegmentDescription;
-use ogham_input::{Fields, Input, Problem, Records, Splits};
+use ogham_input::{Input, Problem, Records, Splits};
 use ogham_segment::{Segment, map_file};
 use ogham_storage::{NewFile, Store};
 use ogham_types::time::Interval;
@@ -128,7 +128,7 @@ impl Load<'_> {
             self.progress.lock().ledger.bytes_read += split.size_bytes();
             split.parse(&fields, &mut |records| {
                 position.1 += 1;
-                self.gather(records, position, &fields, &gathered)?;
+                self.gather(records, position, &gathered)?;
                 self.spill_if_full(&gathered, &spilling)
             })?;
             Ok(true)
@@ -137,7 +137,12 @@ impl Load<'_> {
         progress.warnings.extend(splits.into_inner().warnings.into_iter().take(SAVED_PROBLEMS));
         // Threads meet bad rows in any order, so the one to name is chosen once they have all stopped.
         self.check_bad_rows(&progress).and(outcome)?;
-        for (name, _) in fields.named.iter().zip(&gathered.is_present).filter(|(_, is_present)| !**is_present) {
+        for (name, _) in fields
+            .named
+            .iter()
+            .zip(&gathered.is_present)
+            .filter(|(name, is_present)| !**is_present && !self.spec.schema.transforms.makes(name))
+        {
             let others = gathered.other_names.iter().chain(gathered.found.keys()).filter(|other| *other != name);
             let hint = did_you_mean(name, others.map(String::as_str));
             progress.warnings.push(format!("no row has the field {}{hint}", quoted(name)));
@@ -145,10 +150,10 @@ impl Load<'_> {
         Ok(gathered)
     }
 
-    fn gather(&self, records: Records, position: Position, fields: &Fields, gathered: &Mutex<Gathered>) -> Result<()> {
+    fn gather(&self, records: Records, position: Position, gathered: &Mutex<Gathered>) -> Result<()> {
         self.cancel.check()?;
         let (is_present, other_names) = (records.is_present.clone(), records.other_names.clone());
-        let converted = convert(records, &Conversion::new(&self.spec.schema, fields, &[], Interval::ETERNITY))?;
+        let converted = convert(records, &Conversion::new(&self.spec.schema, &[], Interval::ETERNITY))?;
         let column_bytes = converted.column_bytes();
         {
             let mut progress = self.progress.lock();

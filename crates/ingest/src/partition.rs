@@ -97,12 +97,12 @@ impl Partitioner<'_> {
 
     fn columns(&self, names: &[String]) -> Vec<Column> {
         let dimensions = &self.shape.dimensions;
+        let all = || [time_column()].into_iter().chain(dimensions.iter().cloned());
         if names.is_empty() {
-            return [time_column()].into_iter().chain(dimensions.iter().cloned()).collect();
+            return all().collect();
         }
-        let column = |name: &String| {
-            dimensions.iter().find(|column| column.name == *name).cloned().unwrap_or(Column::new(name, Type::String))
-        };
+        let column =
+            |name: &String| all().find(|column| column.name == *name).unwrap_or(Column::new(name, Type::String));
         names.iter().map(column).collect()
     }
 
@@ -112,6 +112,13 @@ impl Partitioner<'_> {
             let mut hashes = vec![0_u64; piece.len()];
             for column in columns {
                 match piece.column(column)? {
+                    ColumnData::Plain(array) if column.ty.is_nested() => {
+                        let keys = crate::build::sortable_bytes(&array)?;
+                        hashes
+                            .iter_mut()
+                            .zip(&keys)
+                            .for_each(|(hash, key)| *hash = hasher.hash_one((*hash, key.data())));
+                    }
                     ColumnData::Plain(array) => {
                         let keys = comparable(&array);
                         hashes

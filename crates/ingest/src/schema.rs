@@ -10,6 +10,7 @@ use ogham_types::{Error, Result, TIME_COLUMN, Type, quoted};
 use serde_json::{Value as Json, json};
 
 use crate::timestamp::TimestampSpec;
+use crate::transform::Transforms;
 
 const MAX_NAME_BYTES: usize = 255;
 
@@ -17,6 +18,7 @@ const MAX_NAME_BYTES: usize = 255;
 pub(crate) struct DataSchema {
     pub datasource: String,
     pub timestamp: TimestampSpec,
+    pub transforms: Transforms,
     pub dimensions: Vec<Dimension>,
     pub discovery: Discovery,
     /// Whether a discovered field with only nulls becomes a column.
@@ -70,13 +72,19 @@ pub(crate) struct Metric {
 }
 
 impl DataSchema {
-    pub fn from_json(node: &Node, warnings: &mut Vec<String>) -> Result<Self> {
+    pub fn from_json(node: &Node, io: &Node, warnings: &mut Vec<String>) -> Result<Self> {
         let keys =
             "dataSource timestampSpec dimensionsSpec metricsSpec granularitySpec transformSpec projections parser";
         node.warn_of_unknown_keys(keys, warnings);
-        node.refuse(&["transformSpec", "projections"])?;
+        node.refuse(&["projections"])?;
         // Older specs keep these two inside the parser.
         let parse_spec = node.section("parser")?.section("parseSpec")?;
+        let format = io.section("inputFormat")?;
+        let flatten = [format.section("valueFormat")?, format, parse_spec.clone()]
+            .iter()
+            .find_map(|holder| holder.get("flattenSpec"));
+        let flatten = flatten.map_or_else(|| parse_spec.section("flattenSpec"), Ok)?;
+        let transforms = Transforms::from_json(&flatten, &node.section("transformSpec")?, warnings)?;
         let holder = |key| if parse_spec.get(key).is_some() { parse_spec.section(key) } else { node.section(key) };
         let (timestamp, spec) =
             (TimestampSpec::from_json(&holder("timestampSpec")?, warnings)?, holder("dimensionsSpec")?);
@@ -129,6 +137,7 @@ impl DataSchema {
             chunking: spec.get("segmentGranularity").map_or(json!("day"), |granularity| granularity.json.clone()),
             stores_empty_discovered,
             timestamp,
+            transforms,
             dimensions,
             discovery,
             excluded,
@@ -140,22 +149,35 @@ impl DataSchema {
     /// What a push gets when no supervisor says otherwise.
     pub fn discovered(datasource: &str) -> Result<Self> {
         let json = json!({"dataSource": check_name("datasource", datasource)?, "granularitySpec": {"rollup": false}});
-        Ok(Self { discovery: Discovery::Pushed, ..Self::from_json(&Node::root(&json), &mut Vec::new())? })
+        Ok(Self {
+            discovery: Discovery::Pushed,
+            ..Self::from_json(&Node::root(&json), &Node::root(&json!({})), &mut Vec::new())?
+        })
     }
 
-    /// The fields that the schema reads. A discovered dimension is none of them.
-    pub fn fields(&self) -> Fields {
-        let mut named = self.timestamp.columns.clone();
+    /// The fields that become the time, a declared dimension or a metric. None of them is discovered.
+    pub fn declared_fields(&self) -> Vec<String> {
         let dimensions = self.dimensions.iter().map(|dimension| &dimension.name);
-        let mut seen: HashSet<&String> = self.timestamp.columns.iter().collect();
-        named.extend(
-            dimensions
-                .chain(self.metrics.iter().flat_map(|metric| &metric.field))
-                .filter(|name| seen.insert(name))
-                .cloned(),
-        );
-        let time = if self.timestamp.missing_value.is_some() { Vec::new() } else { self.timestamp.columns.clone() };
-        Fields { named, discovers: self.discovery != Discovery::Off, time }
+        let (all, mut seen) = (self.timestamp.columns.iter().chain(dimensions), HashSet::new());
+        all.chain(self.metrics.iter().flat_map(|metric| &metric.field))
+            .filter(|name| seen.insert(*name))
+            .cloned()
+            .collect()
+    }
+
+    /// The declared fields, then those that transforms read.
+    pub fn fields(&self) -> Fields {
+        let mut named = self.declared_fields();
+        for name in self.transforms.inputs() {
+            ogham_functions::position_or_push(&mut named, name);
+        }
+        let needs_time = self.timestamp.missing_value.is_none()
+            && !self.timestamp.columns.iter().any(|name| self.transforms.makes(name));
+        Fields {
+            named,
+            discovers: self.discovery != Discovery::Off,
+            time: if needs_time { self.timestamp.columns.clone() } else { Vec::new() },
+        }
     }
 }
 
@@ -188,14 +210,19 @@ impl Dimension {
             "type name createBitmapIndex multiValueHandling maxStringLength castToType columnFormatSpec",
             warnings,
         );
-        node.refuse(&["maxStringLength", "castToType"])?;
+        node.refuse(&["maxStringLength"])?;
         let types = [
             ("string", Some(Type::String)),
             ("long", Some(Type::Long)),
             ("float", Some(Type::Float)),
             ("double", Some(Type::Double)),
+            ("json", Some(Type::Json)),
             ("auto", None),
         ];
+        // An array of documents is stored as the document that lists them.
+        let cast_to = node
+            .optional("castToType", |ty| ty.parsed(ogham_native::type_named))?
+            .map(|ty| if ty.element() == Some(Type::Json) { Type::Json } else { ty });
         let handlings = [
             ("sorted_array", ListHandling::Sorted),
             ("sorted_set", ListHandling::SortedSet),
@@ -203,7 +230,8 @@ impl Dimension {
         ];
         Ok(Self {
             name: node.required_str("name")?.to_owned(),
-            ty: node.optional("type", |ty| ty.choice("dimension type", &types))?.unwrap_or(Some(Type::String)),
+            ty: cast_to
+                .or(node.optional("type", |ty| ty.choice("dimension type", &types))?.unwrap_or(Some(Type::String))),
             lists: node
                 .optional("multiValueHandling", |name| name.choice("handling", &handlings))?
                 .unwrap_or(ListHandling::Sorted),

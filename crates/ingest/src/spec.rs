@@ -62,7 +62,7 @@ impl TaskSpec {
         io.warn_of_unknown_keys(keys, &mut warnings);
         tuning.warn_of_unknown_keys(&format!("{TUNING_KEYS} {JVM_TUNING_KEYS}"), &mut warnings);
 
-        let schema = DataSchema::from_json(&data_schema, &mut warnings)?;
+        let schema = DataSchema::from_json(&data_schema, &io, &mut warnings)?;
         let source = io.get("inputSpec").or(io.get("firehose")).map_or_else(|| io.require("inputSource"), Ok)?;
         let mode = match (io.flag("appendToExisting")?, io.flag("dropExisting")?) {
             (true, true) => return Err(io.error("[appendToExisting] and [dropExisting] cannot both be true")),
@@ -131,10 +131,15 @@ fn partitioning(tuning: &Node, schema: &DataSchema, warnings: &mut Vec<String>) 
         target_rows.or(count("maxRowsPerSegment")?).or(count("maxPartitionSize")?).unwrap_or(DEFAULT_ROWS_PER_SEGMENT);
     let (shards, mut dimensions) = (count("numShards")?, spec.strings("partitionDimensions")?);
     dimensions.extend(spec.strings("partitionDimension")?);
-    if let Some(name) = dimensions
-        .iter()
-        .find(|name| schema.discovery == Discovery::Off && schema.dimensions.iter().all(|known| known.name != **name))
-    {
+    // Druid takes a metric here, but rows that roll up together must stay together.
+    for name in dimensions.iter_mut().filter(|name| schema.metrics.iter().any(|metric| metric.name == **name)) {
+        *name = ogham_types::TIME_COLUMN.into();
+    }
+    if let Some(name) = dimensions.iter().find(|name| {
+        *name != ogham_types::TIME_COLUMN
+            && schema.discovery == Discovery::Off
+            && schema.dimensions.iter().all(|known| known.name != **name)
+    }) {
         let hint = ogham_types::did_you_mean(name, schema.dimensions.iter().map(|known| known.name.as_str()));
         return Err(
             spec.error(format_args!("{} is not a dimension, so it cannot be partitioned by{hint}", quoted(name)))

@@ -11,7 +11,7 @@ use ogham_types::{Result, TIME_COLUMN};
 use crate::cells;
 
 /// The years 0 to 9999.
-const STORABLE: Range<i64> = -62_167_219_200_000..253_402_300_800_000;
+pub(crate) const STORABLE: Range<i64> = -62_167_219_200_000..253_402_300_800_000;
 const YEAR_100: i64 = -59_011_459_200_000;
 const YEAR_1971: i64 = 31_536_000_000;
 /// The years 1990 to 2099 in seconds, which as milliseconds fall in 1970.

@@ -46,7 +46,6 @@ impl Format {
     pub fn from_json(node: &Node, kind: &str, warnings: &mut Vec<String>) -> Result<Self> {
         node.warn_of_unknown_keys(KEYS, warnings);
         node.refuse(&["featureSpec"])?;
-        refuse_flattening(node)?;
         match kind {
             "json" => Ok(Self::Json),
             "csv" => Delimited::from_json(node, ",", true).map(Self::Delimited),
@@ -55,15 +54,6 @@ impl Format {
             other => Err(node.unknown("input format", other, &["json", "csv", "tsv", "parquet"])),
         }
     }
-}
-
-pub(crate) fn refuse_flattening(format: &Node) -> Result<()> {
-    let flatten = format.section("flattenSpec")?;
-    flatten.refuse(&["fields"])?;
-    if flatten.optional("useFieldDiscovery", Node::bool)? == Some(false) {
-        return Err(flatten.locate(ogham_types::Error::unsupported("[useFieldDiscovery] set to false")));
-    }
-    Ok(())
 }
 
 impl Delimited {

@@ -154,14 +154,21 @@ fn value(jiter: &mut Jiter, peek: Peek, may_be_list: bool, records: &mut Records
         Peek::Null => jiter.known_null().map(|()| Cell::Null)?,
         Peek::True | Peek::False => Cell::Boolean(jiter.known_bool(peek)?),
         Peek::Array if may_be_list => {
-            let (mut items, mut next) = (Vec::new(), jiter.known_array()?);
+            let (start, mut items, mut next) = (jiter.current_index(), Vec::new(), jiter.known_array()?);
             while let Some(peek) = next {
                 items.push(value(jiter, peek, false, records)?);
                 next = jiter.array_step()?;
             }
-            records.add_list(&items)
+            match items.iter().any(|item| matches!(item, Cell::Nested(_))) {
+                true => records.add_nested(&String::from_utf8_lossy(jiter.slice_to_current(start))),
+                false => records.add_list(&items),
+            }
         }
-        Peek::Array | Peek::Object => jiter.known_skip(peek).map(|()| Cell::Nested)?,
+        Peek::Array | Peek::Object => {
+            let start = jiter.current_index();
+            jiter.known_skip(peek)?;
+            records.add_nested(&String::from_utf8_lossy(jiter.slice_to_current(start)))
+        }
         _ => {
             let digits = std::str::from_utf8(jiter.known_number_bytes(peek)?).expect("a number is ASCII");
             number(digits).unwrap_or_else(|| records.add_text(digits))

@@ -74,7 +74,10 @@ impl ParquetSplit {
                 .map_err(here)?
             {
                 roots.push(root);
-                columns.push(column);
+                // Arrow reads an enum as bytes.
+                let kind =
+                    self.metadata.parquet_schema().root_schema().get_fields()[root].get_basic_info().converted_type();
+                columns.push((column, kind == parquet::basic::ConvertedType::ENUM));
             }
         }
         let group = self.metadata.metadata().row_group(self.group);
@@ -88,8 +91,13 @@ impl ParquetSplit {
         let mut places = (self.rows_before_group + self.rows.start) as u64 + 1..;
         for batch in reader.build().map_err(malformed).map_err(here)? {
             let batch = batch.map_err(malformed).map_err(here)?;
-            for (array, &column) in batch.columns().iter().zip(&columns) {
-                let cells = self.cells(array, &mut records);
+            for (array, &(column, is_enum)) in batch.columns().iter().zip(&columns) {
+                let array = if is_enum {
+                    cast(array, &DataType::Utf8).map_err(malformed).map_err(here)?
+                } else {
+                    array.clone()
+                };
+                let cells = self.cells(&array, &mut records);
                 records.columns[column] = cells
                     .map_err(|error| here(error.within(format_args!("column {}", quoted(&records.names[column])))))?;
             }
@@ -159,7 +167,30 @@ impl ParquetSplit {
                     .map(|row| records.add_list(&items[row[0] as usize..row[1] as usize]))
                     .collect()
             }
-            Struct(_) | Map(..) => vec![Cell::Nested; array.len()],
+            Struct(fields) => {
+                let columns = array
+                    .as_struct()
+                    .columns()
+                    .iter()
+                    .map(|column| self.cells(column, records))
+                    .collect::<Result<Vec<_>>>()?;
+                let object = |row| {
+                    records.add_object(
+                        fields
+                            .iter()
+                            .zip(&columns)
+                            .map(|(field, cells): (_, &Vec<Cell>)| (field.name().clone(), cells[row])),
+                    )
+                };
+                (0..array.len()).map(object).collect()
+            }
+            Map(..) => {
+                let maps = array.as_map();
+                let (keys, values) = (cast(maps.keys(), &Utf8)?, self.cells(maps.values(), records)?);
+                let entry =
+                    |entry: i32| (keys.as_string::<i32>().value(entry as usize).to_owned(), values[entry as usize]);
+                maps.offsets().windows(2).map(|row| records.add_object((row[0]..row[1]).map(entry))).collect()
+            }
             other => return Err(Error::unsupported(format_args!("the Parquet type {other}"))),
         };
         if let Some(nulls) = array.nulls() {

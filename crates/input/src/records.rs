@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use ogham_types::{Error, Result, quoted};
+use ogham_types::{Error, Result, Value, quoted};
+use serde_json::Value as Json;
 
 const MAX_COLUMNS: usize = 10_000;
 /// A batch is handed on at this many cells, however sparse its rows are.
@@ -38,8 +39,8 @@ pub enum Cell {
     Text(Span),
     /// Of plain values.
     List(Span),
-    /// An object, or a list that holds objects or lists.
-    Nested,
+    /// An object, or a list that holds objects or lists, as JSON text.
+    Nested(Span),
 }
 
 /// Why a row, or one of its cells, cannot be read.
@@ -142,9 +143,71 @@ impl Records {
         Cell::Text(Span { start, end: self.text.len() as u32 })
     }
 
+    pub(crate) fn add_nested(&mut self, json: &str) -> Cell {
+        let Cell::Text(span) = self.add_text(json) else { unreachable!("text was added") };
+        Cell::Nested(span)
+    }
+
+    pub(crate) fn add_object(&mut self, entries: impl IntoIterator<Item = (String, Cell)>) -> Cell {
+        self.add_json(&entries.into_iter().map(|(key, cell)| (key, self.json(cell).unwrap_or_default())).collect())
+    }
+
+    pub fn add_json(&mut self, json: &Json) -> Cell {
+        match json {
+            Json::Bool(value) => Cell::Boolean(*value),
+            Json::Array(items) if !items.iter().any(|item| item.is_array() || item.is_object()) => {
+                let items: Vec<Cell> = items.iter().map(|item| self.add_json(item)).collect();
+                self.add_list(&items)
+            }
+            Json::Array(_) | Json::Object(_) => self.add_nested(&json.to_string()),
+            _ => self.add_value(&Value::simplest(json)),
+        }
+    }
+
+    pub fn add_value(&mut self, value: &Value) -> Cell {
+        match value {
+            Value::Null | Value::Bytes(_) => Cell::Null,
+            Value::Boolean(value) => Cell::Boolean(*value),
+            Value::Long(value) => Cell::Long(*value),
+            Value::Double(value) => Cell::Double(*value),
+            Value::String(text) => self.add_text(text),
+            Value::List(_) | Value::Json(_) => self.add_json(&value.to_json()),
+        }
+    }
+
+    /// `None` for a nested value that is too deep, or that holds a number which JSON cannot spell.
+    pub fn json(&self, cell: Cell) -> Option<Json> {
+        Some(match cell {
+            Cell::Null => Json::Null,
+            Cell::Boolean(value) => value.into(),
+            Cell::Long(value) | Cell::Time(value) => value.into(),
+            Cell::Float(value) => Value::Double(value.to_string().parse().ok()?).to_json(),
+            Cell::Double(value) => Value::Double(value).to_json(),
+            Cell::Text(span) => self.text(span).into(),
+            Cell::List(span) => self.items(span).iter().map(|&item| self.json(item)).collect::<Option<_>>()?,
+            Cell::Nested(span) => serde_json::from_str(self.text(span)).ok()?,
+        })
+    }
+
+    /// The cells of a field that was asked for by name.
+    pub fn cells_of(&self, name: &str) -> &[Cell] {
+        &self.columns[self.names.iter().position(|known| known == name).expect("the field was asked for")]
+    }
+
+    /// Sets every cell of a field, which may be new.
+    pub fn put(&mut self, name: &str, cells: Vec<Cell>) {
+        let column = self.names.iter().position(|known| known == name).unwrap_or(self.names.len());
+        if column == self.names.len() {
+            self.names.push(name.to_owned());
+            self.columns.push(Vec::new());
+            self.is_present.push(true);
+        }
+        (self.columns[column], self.is_present[column]) = (cells, true);
+    }
+
     pub(crate) fn add_list(&mut self, items: &[Cell]) -> Cell {
-        if items.iter().any(|item| matches!(item, Cell::List(_) | Cell::Nested)) {
-            return Cell::Nested;
+        if items.iter().any(|item| matches!(item, Cell::List(_) | Cell::Nested(_))) {
+            return self.add_json(&items.iter().map(|&item| self.json(item).unwrap_or_default()).collect());
         }
         let start = self.items.len() as u32;
         self.items.extend_from_slice(items);

@@ -22,7 +22,8 @@ const AGGREGATOR_TYPES: [&str; 12] = [
     "cardinality",
     "filtered",
 ];
-const POST_AGGREGATOR_TYPES: [&str; 9] = [
+const POST_AGGREGATOR_TYPES: [&str; 10] = [
+    "expression",
     "arithmetic",
     "fieldAccess",
     "finalizingFieldAccess",
@@ -123,6 +124,7 @@ impl Query<'_> {
             "fieldAccess" | "finalizingFieldAccess" | "hyperUniqueCardinality" => {
                 outputs.output(&node.require("fieldName")?)
             }
+            "expression" => node.refuse(&["ordering"]).and_then(|()| outputs.expression(node)),
             "constant" => Ok(Expr::literal(node.require("value")?.scalar()?)),
             "doubleGreatest" => call("GREATEST", Type::Double),
             "doubleLeast" => call("LEAST", Type::Double),

@@ -5,10 +5,12 @@ use ogham_functions::{Comparison, Expr};
 use ogham_types::json::Node;
 use ogham_types::{Result, Type, Value};
 
+use crate::expression::{Expression, as_values};
 use crate::query::intervals;
 use crate::table::{Table, VALUE_TYPES, sort_order};
 
-const FILTER_TYPES: [&str; 19] = [
+const FILTER_TYPES: [&str; 20] = [
+    "expression",
     "and",
     "or",
     "not",
@@ -31,6 +33,28 @@ const FILTER_TYPES: [&str; 19] = [
 ];
 const HAVING_TYPES: [&str; 8] = ["greaterThan", "lessThan", "equalTo", "dimSelector", "filter", "and", "or", "not"];
 
+/// A filter over fields that are being ingested, in which a list is a multi-value string.
+pub fn bind_filter(node: &Node, names: Vec<String>, fields: Vec<Expr>) -> Result<Expr> {
+    Table { names, exprs: fields.into_iter().map(as_values).collect() }.filter(node)
+}
+
+/// The names of the columns that a filter reads.
+pub fn filter_inputs(filter: &serde_json::Value) -> Vec<String> {
+    let each = |keys: [&'static str; 2]| {
+        keys.into_iter()
+            .flat_map(|key| filter[key].as_array().map_or(std::slice::from_ref(&filter[key]), Vec::as_slice))
+    };
+    let named = each(["dimension", "column"])
+        .chain(each(["dimensions", ""]))
+        .filter_map(|name| name.as_str().or(name["dimension"].as_str()));
+    let computed = filter["expression"]
+        .as_str()
+        .and_then(|text| Expression::parse(text).ok())
+        .map(|expression| expression.inputs());
+    let inner = each(["field", "fields"]).filter(|inner| inner.is_object()).flat_map(filter_inputs);
+    named.map(str::to_owned).chain(computed.into_iter().flatten()).chain(inner).collect()
+}
+
 impl Table {
     pub fn filter(&self, node: &Node) -> Result<Expr> {
         node.refuse(&["extractionFn", "alphaNumeric"])?;
@@ -40,6 +64,9 @@ impl Table {
             || node.require("fields")?.items().iter().map(|field| self.filter(field)).collect::<Result<Vec<_>>>();
         let located = |built: Result<Expr>| built.map_err(|error| node.locate(error));
         match node.required_str("type")? {
+            "expression" => {
+                node.require("expression")?.parsed(|text| Expression::parse(text)?.bind_test(&|name| self.column(name)))
+            }
             "true" => Ok(Expr::TRUE),
             "false" => Ok(Expr::FALSE),
             "and" => Ok(Expr::and(fields()?)),

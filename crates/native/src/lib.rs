@@ -2,6 +2,7 @@
 
 mod aggregators;
 mod buckets;
+mod expression;
 mod filter;
 mod group_by;
 mod query;
@@ -18,6 +19,8 @@ use ogham_types::Result;
 use ogham_types::json::Node;
 
 pub use aggregators::numeric_aggregator;
+pub use expression::{Expression, type_named};
+pub use filter::{bind_filter, filter_inputs};
 use query::Query;
 
 type Run = fn(&Query, &mut Output) -> Result<()>;

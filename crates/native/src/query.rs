@@ -33,13 +33,12 @@ impl<'a> Query<'a> {
         context: &'a QueryContext,
         session: &'a dyn Session,
     ) -> Result<Self> {
-        json.refuse(&["virtualColumns"])?;
         settings.refuse(&["bySegment", "resultAsArray", "serializeDateTimeAsLong", "timestampResultField"])?;
         let datasource = session.datasource(datasource_name(&json.require("dataSource")?)?);
         let nothing =
             || Relation { plan: Plan::values(vec![Type::Timestamp], Vec::new()), names: vec![TIME_COLUMN.to_owned()] };
         let relation = datasource.clone().map_or_else(nothing, Relation::of_datasource);
-        let table = Table::of(&relation);
+        let table = Table::of(&relation).with_virtual_columns(json)?;
 
         let is_about_time = matches!(json.required_str("queryType")?, "timeBoundary" | "dataSourceMetadata");
         let intervals = match json.get("intervals") {

@@ -6,6 +6,8 @@ use ogham_plan::Relation;
 use ogham_types::json::Node;
 use ogham_types::{Result, TIME_COLUMN, Type, did_you_mean, quoted};
 
+use crate::expression::{Expression, as_values, type_named};
+
 #[derive(Clone, Default)]
 pub(crate) struct Table {
     pub names: Vec<String>,
@@ -27,6 +29,33 @@ impl Table {
     /// A stored column. In a native query, one that does not exist is null.
     pub fn column(&self, name: &str) -> Expr {
         self.find(name).unwrap_or(Expr::null(Type::String))
+    }
+
+    /// Reads an `expression`, and any `outputType`.
+    pub fn expression(&self, node: &Node) -> Result<Expr> {
+        let value =
+            node.require("expression")?.parsed(|text| Expression::parse(text)?.bind(&|name| self.column(name)))?;
+        match node.optional("outputType", |ty| ty.parsed(type_named))? {
+            Some(Type::String) => as_values(value).cast(Type::String),
+            Some(ty) => value.cast(ty),
+            None if value.ty().is_time() => value.cast(Type::Long),
+            None => Ok(value),
+        }
+        .map_err(|error| node.locate(error))
+    }
+
+    /// A virtual column hides a stored one of its name, and may use those before it.
+    pub fn with_virtual_columns(mut self, query: &Node) -> Result<Self> {
+        for node in query.get("virtualColumns").map(|list| list.items()).unwrap_or_default() {
+            node.require("type")?.choice("virtual column type", &[("expression", ())])?;
+            let (name, value) = (node.required_str("name")?, self.expression(&node)?.over_values()?);
+            match self.names.iter().position(|known| known == name) {
+                Some(0) => return Err(node.error(format_args!("a virtual column cannot be named {TIME_COLUMN}"))),
+                Some(index) => self.exprs[index] = value,
+                None => self.add(&node, name, value)?,
+            }
+        }
+        Ok(self)
     }
 
     pub fn time(&self) -> Expr {

@@ -17,6 +17,7 @@ pub struct QueryContext {
     pub uses_pushdown: bool,
     pub approximates_distinct: bool,
     pub groups_multi_values: bool,
+    pub stringifies_arrays: bool,
     pub outer_limit: Option<usize>,
 }
 
@@ -33,6 +34,7 @@ impl QueryContext {
             uses_pushdown: context.optional("pushdown", Node::bool)?.unwrap_or(true),
             approximates_distinct: context.flag("useApproximateCountDistinct")?,
             groups_multi_values: context.optional("groupByEnableMultiValueUnnesting", Node::bool)?.unwrap_or(true),
+            stringifies_arrays: context.optional("sqlStringifyArrays", Node::bool)?.unwrap_or(true),
             outer_limit: context.optional("sqlOuterLimit", Node::count)?,
         })
     }

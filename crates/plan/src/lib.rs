@@ -1,8 +1,11 @@
 //! The logical plan that SQL and native queries both become, and what they share on the way in and out.
 
 mod context;
+mod describe;
+mod join;
 mod output;
 mod plan;
+mod prune;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -11,8 +14,9 @@ use ogham_types::time::Interval;
 use ogham_types::{Batch, Column, Result};
 
 pub use context::QueryContext;
+pub use join::{Join, JoinKey, JoinKind};
 pub use output::Output;
-pub use plan::{Plan, SortKey, TableScan};
+pub use plan::{Plan, SortKey, TableScan, Window};
 
 /// A datasource as of one commit.
 pub trait Datasource: Any + Send + Sync {
@@ -41,6 +45,16 @@ pub trait Session {
     fn system_table(&self, schema: &str, name: &str) -> Result<Option<Relation>>;
     fn table_names(&self, schema: &str) -> Vec<String>;
     fn run(&self, plan: &Plan) -> Result<Batches>;
+    /// Of all the plans that have been run.
+    fn work(&self) -> Work;
+}
+
+/// What scans were given to read, after pruning by time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Work {
+    pub segments_read: usize,
+    pub segments_pruned: usize,
+    pub rows: usize,
 }
 
 impl Relation {

@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use ogham_functions::Expr;
 use ogham_functions::aggregate::Aggregate;
+use ogham_functions::window::WindowFunction;
 use ogham_types::{Result, Type, Value};
 
-use crate::Datasource;
+use crate::{Datasource, Join};
 
 /// An expression is not folded into another if that would give it more nodes than this.
 const MAX_FOLDED_NODES: usize = 2000;
@@ -47,6 +48,31 @@ pub enum Plan {
     },
     /// The rows of each input in turn. All have the same types.
     Union(Vec<Plan>),
+    Join(Box<Join>),
+    /// A row for each element of an array or multi-value string, with that as a last column.
+    Unnest {
+        input: Box<Plan>,
+        list: Expr,
+    },
+    /// Adds a column for each function. The input is sorted by the partition and then by the order.
+    Window {
+        input: Box<Plan>,
+        window: Window,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Window {
+    pub partition: Vec<Expr>,
+    pub order: Vec<SortKey>,
+    pub functions: Vec<WindowFunction>,
+}
+
+/// One row of no columns: what a query without `FROM` reads.
+impl Default for Plan {
+    fn default() -> Self {
+        Self::values(Vec::new(), vec![Vec::new()])
+    }
 }
 
 /// Its expressions refer to the datasource's columns.
@@ -62,6 +88,27 @@ pub struct SortKey {
     pub expr: Expr,
     pub is_descending: bool,
     pub has_nulls_first: bool,
+}
+
+impl Window {
+    pub fn map_exprs(&self, mut map: impl FnMut(&Expr) -> Expr) -> Self {
+        Self {
+            partition: self.partition.iter().map(&mut map).collect(),
+            order: self.order.iter().map(|key| SortKey { expr: map(&key.expr), ..*key }).collect(),
+            functions: self.functions.iter().map(|function| function.map_exprs(&mut map)).collect(),
+        }
+    }
+
+    pub fn try_map_exprs(&self, mut map: impl FnMut(&Expr) -> Result<Expr>) -> Result<Self> {
+        let mut outcome = Ok(());
+        let mapped = self.map_exprs(|expr| {
+            map(expr).unwrap_or_else(|error| {
+                outcome = Err(error);
+                Expr::NULL
+            })
+        });
+        outcome.map(|()| mapped)
+    }
 }
 
 impl SortKey {
@@ -95,6 +142,11 @@ impl Plan {
                 .collect(),
             Self::Filter { input, .. } | Self::Sort { input, .. } | Self::Limit { input, .. } => input.types(),
             Self::Union(inputs) => inputs[0].types(),
+            Self::Join(join) => [join.left.types(), join.right.types()].concat(),
+            Self::Unnest { input, list } => [input.types(), vec![list.ty().element().unwrap_or(Type::String)]].concat(),
+            Self::Window { input, window } => {
+                input.types().into_iter().chain(window.functions.iter().map(WindowFunction::ty)).collect()
+            }
         }
     }
 
@@ -114,11 +166,15 @@ impl Plan {
             Self::Aggregate { input, keys, aggregates } => input.size() + nodes(keys) + aggregates.len(),
             Self::Sort { input, .. } | Self::Limit { input, .. } => input.size(),
             Self::Union(inputs) => inputs.iter().map(Self::size).sum(),
+            Self::Join(join) => join.left.size() + join.right.size() + join.keys.len() + join.test.size(),
+            Self::Unnest { input, list } => input.size() + list.size(),
+            Self::Window { input, window } => input.size() + window.functions.len(),
         }
     }
 
     pub fn filter(self, test: Expr) -> Result<Self> {
         let test = test.into_condition()?.over_values()?;
+        let test = Expr::and(test.conjuncts().iter().map(|part| part.as_filter().clone()));
         Ok(match self {
             _ if test == Expr::TRUE => self,
             Self::Scan(scan) if can_fold([&test], &scan.outputs) => {
@@ -127,8 +183,39 @@ impl Plan {
             Self::Union(inputs) => {
                 Self::Union(inputs.into_iter().map(|input| input.filter(test.clone())).collect::<Result<_>>()?)
             }
-            _ => Self::Filter { input: Box::new(self), test },
+            Self::Project { input, outputs } if can_fold([&test], &outputs) => {
+                Self::Project { input: Box::new(input.filter(folded(&test, &outputs))?), outputs }
+            }
+            Self::Filter { input, test: earlier } => input.filter(Expr::and([earlier, test]))?,
+            Self::Join(join) => {
+                let (join, rest) = join.absorb(&test)?;
+                Self::Join(Box::new(join)).tested(rest)
+            }
+            Self::Unnest { input, list } => {
+                let (element, mut rest) = (input.types().len(), test.conjuncts().to_vec());
+                let below = Expr::and(rest.extract_if(.., |part| !part.reads(element)).collect::<Vec<_>>());
+                Self::Unnest { input: Box::new(input.filter(below)?), list }.tested(rest)
+            }
+            _ => self.tested(vec![test]),
         })
+    }
+
+    fn tested(self, tests: Vec<Expr>) -> Self {
+        if tests.is_empty() { self } else { Self::Filter { input: Box::new(self), test: Expr::and(tests) } }
+    }
+
+    /// Rows that tie in the window's order are taken in the order of `tie_breakers`.
+    pub fn window(self, window: Window, tie_breakers: &[Expr]) -> Result<Self> {
+        let window = window.try_map_exprs(|expr| expr.clone().over_values())?;
+        let ascending = |exprs: &[Expr]| exprs.iter().map(|expr| SortKey::new(expr.clone(), false)).collect();
+        let mut keys: Vec<SortKey> = Vec::new();
+        for key in [ascending(&window.partition), window.order.clone(), ascending(tie_breakers)].concat() {
+            if !key.expr.is_constant() && keys.iter().all(|known| known.expr != key.expr) {
+                keys.push(key);
+            }
+        }
+        let sorted = if keys.is_empty() { self } else { Self::Sort { input: Box::new(self), keys } };
+        Ok(Self::Window { input: Box::new(sorted), window })
     }
 
     pub fn project(self, outputs: Vec<Expr>) -> Result<Self> {

@@ -35,7 +35,7 @@ fn build_segment() -> Result<Segment> {
         None,
     )?;
     for (name, array) in columns {
-        writer.push(EncodedColumn::new(name, &ColumnData::concat([ColumnData::from_array(array)])?, true))?;
+        writer.push(EncodedColumn::new(name, &ColumnData::concat([ColumnData::from_array(array)])?, true)?)?;
     }
     writer.finish()?;
     Segment::open("bench", bytes.into(), Budget::new(1 << 30))

@@ -14,7 +14,7 @@ use crate::strings::into_rows;
 
 #[derive(Clone, Debug)]
 pub enum ColumnData {
-    /// Numbers or sketches.
+    /// Numbers, sketches, arrays or JSON.
     Plain(ArrayRef),
     Strings(StringData),
 }
@@ -59,12 +59,7 @@ impl ColumnData {
         match self {
             Self::Strings(data) if data.offsets.is_some() => Type::MultiString,
             Self::Strings(_) => Type::String,
-            Self::Plain(array) => match array.data_type() {
-                DataType::Float32 => Type::Float,
-                DataType::Float64 => Type::Double,
-                DataType::Binary => Type::HyperUnique,
-                _ => Type::Long,
-            },
+            Self::Plain(array) => Type::of_stored(array.data_type()),
         }
     }
 

@@ -15,6 +15,9 @@ pub struct Footer {
     /// From the first row's time to just past the last's.
     pub time: Interval,
     pub columns: Vec<ColumnMeta>,
+    /// The typed columns of the paths inside JSON columns.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub paths: Vec<ColumnMeta>,
     /// How the rows were rolled up, for merges to compare.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollup: Option<serde_json::Value>,
@@ -55,6 +58,20 @@ pub enum Encoding {
         offsets: Part,
         bytes: Part,
     },
+    #[serde(rename_all = "camelCase")]
+    Arrays {
+        offsets: Part,
+        present: Part,
+        element_count: usize,
+        elements: Box<ColumnMeta>,
+    },
+    #[serde(rename_all = "camelCase")]
+    Json {
+        texts: Box<ColumnMeta>,
+        /// Those whose values differ in type, and so have no column.
+        mixed_paths: Vec<String>,
+        has_more_paths: bool,
+    },
 }
 
 impl Encoding {
@@ -66,6 +83,10 @@ impl Encoding {
                 vec![("dictionary", Some(dictionary)), ("ids", Some(ids)), ("lengths", lengths), ("index", index)]
             }
             Self::Blobs { offsets, bytes } => vec![("offsets", Some(offsets)), ("bytes", Some(bytes))],
+            Self::Arrays { offsets, present, ref elements, .. } => {
+                return [vec![("offsets", offsets), ("present", present)], elements.encoding.parts()].concat();
+            }
+            Self::Json { ref texts, .. } => return texts.encoding.parts(),
         };
         parts.into_iter().filter_map(|(role, part)| Some((role, part?))).collect()
     }

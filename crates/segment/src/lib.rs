@@ -4,6 +4,7 @@
 //! ColumnData ─ EncodedColumn ─ SegmentWriter ─ bytes ─ Segment ─ ColumnReader ─ Arrow arrays, ids, masks
 //! ```
 
+mod arrays;
 mod blobs;
 mod data;
 mod dictionary;
@@ -13,6 +14,7 @@ mod index;
 pub mod kernels;
 mod numbers;
 mod packed;
+mod paths;
 mod reader;
 mod strings;
 #[cfg(test)]
@@ -25,6 +27,7 @@ pub use error::SegmentError;
 pub use footer::{ColumnMeta, Encoding, FORMAT_VERSION, Footer, Part};
 pub use numbers::Numbers;
 pub use packed::{BLOCK_ROWS, BLOCK_WORDS, Block, BlockMask, Packed, Rows};
+pub use paths::path_column;
 pub use reader::{ColumnReader, Segment, map_file};
 pub use strings::{Strings, into_rows};
 pub use writer::{EncodedColumn, SegmentWriter};

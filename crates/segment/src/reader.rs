@@ -6,8 +6,9 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::ArrayRef;
 use bytes::Bytes;
-use ogham_types::{Budget, Error, Result, TIME_COLUMN, Type};
+use ogham_types::{Budget, Error, JsonPath, Result, TIME_COLUMN, Type};
 
+use crate::arrays::Arrays;
 use crate::blobs::Blobs;
 use crate::data::ColumnData;
 use crate::dictionary::Dictionary;
@@ -15,6 +16,7 @@ use crate::error::{SegmentError, ensure};
 use crate::footer::{ColumnMeta, Encoding, FORMAT_VERSION, Footer, MAGIC, Part, TRAILER_BYTES};
 use crate::numbers::Numbers;
 use crate::packed::{Packed, Rows, field};
+use crate::paths::{is_storable, path_column};
 use crate::strings::Strings;
 
 #[derive(Debug)]
@@ -32,6 +34,9 @@ pub enum ColumnReader {
     Numbers(Arc<Numbers>),
     Strings(Arc<Strings>),
     Blobs(Arc<Blobs>),
+    Arrays(Arc<Arrays>),
+    /// The texts of the documents.
+    Json(Arc<ColumnReader>),
 }
 
 /// Maps a file that nobody writes to any more.
@@ -46,8 +51,9 @@ impl Segment {
     pub fn open(name: impl Into<String>, bytes: Bytes, budget: Budget) -> Result<Self> {
         let name = name.into();
         let footer = read_footer(&bytes).map_err(|error| unreadable(&name, error))?;
-        let positions = footer.columns.iter().enumerate().map(|(i, column)| (column.name.clone(), i)).collect();
-        let columns = footer.columns.iter().map(|_| OnceLock::new()).collect();
+        let all = || footer.columns.iter().chain(&footer.paths);
+        let (positions, columns) =
+            (all().map(|column| column.name.clone()).zip(0..).collect(), all().map(|_| OnceLock::new()).collect());
         Ok(Self { name, bytes, footer, positions, columns, budget })
     }
 
@@ -67,13 +73,33 @@ impl Segment {
         self.bytes.len()
     }
 
+    fn meta(&self, position: usize) -> &ColumnMeta {
+        self.footer.columns.get(position).unwrap_or_else(|| &self.footer.paths[position - self.footer.columns.len()])
+    }
+
+    /// Whether [`path_column`] names all the plain values that a column has at a path, or it has none.
+    pub fn knows_path(&self, column: &str, path: &str) -> bool {
+        match self.positions.get(column).map(|&position| &self.meta(position).encoding) {
+            None => true,
+            Some(Encoding::Json { mixed_paths, has_more_paths, .. }) => {
+                let is_absent = || {
+                    !has_more_paths
+                        && mixed_paths.iter().all(|mixed| mixed != path)
+                        && JsonPath::parse(path).is_ok_and(|path| is_storable(&path))
+                };
+                self.positions.contains_key(&path_column(column, path)) || is_absent()
+            }
+            Some(_) => false,
+        }
+    }
+
     pub fn column_type(&self, name: &str) -> Option<Type> {
-        self.positions.get(name).map(|&position| self.footer.columns[position].ty)
+        self.positions.get(name).map(|&position| self.meta(position).ty)
     }
 
     /// The size of a column's dictionary, known without opening it; 0 if it has none.
     pub fn dictionary_bytes(&self, name: &str) -> usize {
-        match self.positions.get(name).map(|&position| &self.footer.columns[position].encoding) {
+        match self.positions.get(name).map(|&position| &self.meta(position).encoding) {
             Some(Encoding::Strings { dictionary, .. }) => dictionary.size_bytes,
             _ => 0,
         }
@@ -81,7 +107,8 @@ impl Segment {
 
     pub fn column(&self, name: &str) -> Result<Option<&ColumnReader>> {
         let Some(&position) = self.positions.get(name) else { return Ok(None) };
-        let open = || self.open_column(&self.footer.columns[position]).map_err(|error| unreadable(&self.name, error));
+        let open =
+            || self.open_column(name, self.meta(position), self.rows()).map_err(|error| unreadable(&self.name, error));
         self.columns[position].get_or_init(open).as_ref().map(Some).map_err(Error::clone)
     }
 
@@ -93,11 +120,21 @@ impl Segment {
         }
     }
 
-    fn open_column(&self, column: &ColumnMeta) -> Result<ColumnReader, SegmentError> {
-        let read = |part: Part| verified(&self.bytes, part, || format!("column [{}]", column.name));
+    fn open_column(&self, name: &str, column: &ColumnMeta, rows: usize) -> Result<ColumnReader, SegmentError> {
+        let read = |part: Part| verified(&self.bytes, part, || format!("column [{name}]"));
         let read_if_any = |part: Option<Part>| part.map(read).transpose();
-        let rows = self.rows();
         Ok(match column.encoding {
+            Encoding::Arrays { offsets, present, element_count, ref elements }
+                if !elements.ty.is_nested() && column.ty == elements.ty.array_of() =>
+            {
+                let elements = self.open_column(name, elements, element_count)?;
+                ColumnReader::Arrays(
+                    Arrays::open(rows, read(offsets)?, read(present)?, elements, element_count)?.into(),
+                )
+            }
+            Encoding::Json { ref texts, .. } if (column.ty, texts.ty) == (Type::Json, Type::String) => {
+                ColumnReader::Json(self.open_column(name, texts, rows)?.into())
+            }
             Encoding::Numbers { values, validity } if column.ty.is_number() => {
                 ColumnReader::Numbers(Numbers::open(column.ty, rows, read(values)?, read_if_any(validity)?)?.into())
             }
@@ -121,6 +158,8 @@ impl ColumnReader {
             Self::Strings(strings) if strings.is_multi_value() => Type::MultiString,
             Self::Strings(_) => Type::String,
             Self::Blobs(_) => Type::HyperUnique,
+            Self::Arrays(arrays) => arrays.ty(),
+            Self::Json(_) => Type::Json,
         }
     }
 
@@ -128,7 +167,7 @@ impl ColumnReader {
         match self {
             Self::Numbers(numbers) => numbers.has_nulls(),
             Self::Strings(strings) => strings.has_nulls(),
-            Self::Blobs(_) => true,
+            Self::Blobs(_) | Self::Arrays(_) | Self::Json(_) => true,
         }
     }
 
@@ -137,6 +176,8 @@ impl ColumnReader {
             Self::Numbers(numbers) => Ok(numbers.read(rows)),
             Self::Strings(strings) => strings.read(rows),
             Self::Blobs(blobs) => blobs.read(rows),
+            Self::Arrays(arrays) => arrays.read(rows),
+            Self::Json(texts) => Ok(arrow::compute::cast(&texts.read(rows)?, &Type::Json.arrow())?),
         }
     }
 

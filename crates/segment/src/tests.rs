@@ -11,7 +11,7 @@ fn write(array: &ArrayRef) -> Vec<u8> {
     let data = ColumnData::concat([ColumnData::from_array(array.clone())]).unwrap();
     let mut bytes = Vec::new();
     let mut writer = SegmentWriter::new(&mut bytes, &time, None).unwrap();
-    writer.push(EncodedColumn::new("c", &data, true)).unwrap();
+    writer.push(EncodedColumn::new("c", &data, true).unwrap()).unwrap();
     writer.finish().unwrap();
     bytes
 }

@@ -2,11 +2,13 @@
 
 use std::io::Write;
 
-use arrow::array::AsArray;
+use arrow::array::{ArrayRef, AsArray};
+use arrow::compute;
 use arrow::datatypes::Int64Type;
 use ogham_types::time::Interval;
 use ogham_types::{Error, Result, TIME_COLUMN, Type};
 
+use crate::arrays::Arrays;
 use crate::blobs::Blobs;
 use crate::data::ColumnData;
 use crate::dictionary::Dictionary;
@@ -14,6 +16,7 @@ use crate::footer::{ColumnMeta, Encoding, FORMAT_VERSION, Footer, MAGIC, Part};
 use crate::index::Index;
 use crate::numbers::Numbers;
 use crate::packed::Packed;
+use crate::paths::{Paths, path_column};
 
 /// A column as bytes. Encoding is the slow step, and columns can go through it side by side.
 pub struct EncodedColumn {
@@ -27,15 +30,41 @@ enum EncodedParts {
     Numbers { values: Vec<u8>, validity: Option<Vec<u8>> },
     Strings { dictionary: Vec<u8>, ids: Vec<u8>, lengths: Option<Vec<u8>>, index: Option<Vec<u8>> },
     Blobs { offsets: Vec<u8>, bytes: Vec<u8> },
+    Arrays { offsets: Vec<u8>, present: Vec<u8>, elements: Box<EncodedColumn> },
+    Json { texts: Box<EncodedColumn>, paths: Vec<EncodedColumn>, mixed_paths: Vec<String>, has_more_paths: bool },
 }
 
 impl EncodedColumn {
     /// The dictionary of a string column must be sorted, as [`ColumnData::concat`] leaves it.
-    pub fn new(name: &str, data: &ColumnData, may_index: bool) -> Self {
+    pub fn new(name: &str, data: &ColumnData, may_index: bool) -> Result<Self> {
         let parts = match data {
             ColumnData::Plain(array) if data.ty().is_number() => {
                 let (values, validity) = Numbers::encode(array);
                 EncodedParts::Numbers { values, validity }
+            }
+            ColumnData::Plain(array) if data.ty() == Type::Json => {
+                let texts = compute::cast(array, &Type::String.arrow())
+                    .map_err(|_| Error::limit("a column takes over 2 GiB in one segment; lower maxRowsPerSegment"))?;
+                let texts = ColumnData::concat([ColumnData::from_array(texts)])?;
+                let ColumnData::Strings(documents) = &texts else { unreachable!("they were cast to strings") };
+                let (found, mut paths, mut mixed_paths) = (Paths::of(documents), Vec::new(), Vec::new());
+                let has_more_paths = found.has_more;
+                for (path, values) in found.columns(documents) {
+                    match values {
+                        Some(values) => paths.push(Self::of_array(&path_column(name, &path), values?, may_index)?),
+                        None => mixed_paths.push(path),
+                    }
+                }
+                EncodedParts::Json {
+                    texts: Box::new(Self::new("", &texts, false)?),
+                    paths,
+                    mixed_paths,
+                    has_more_paths,
+                }
+            }
+            ColumnData::Plain(array) if data.ty().is_nested() => {
+                let (offsets, present, elements) = Arrays::encode(array.as_list());
+                EncodedParts::Arrays { offsets, present, elements: Box::new(Self::of_array("", elements, false)?) }
             }
             ColumnData::Plain(array) => {
                 let (offsets, bytes) = Blobs::encode(array.as_binary());
@@ -52,7 +81,11 @@ impl EncodedColumn {
                 }
             }
         };
-        Self { name: name.to_owned(), ty: data.ty(), rows: data.rows(), parts }
+        Ok(Self { name: name.to_owned(), ty: data.ty(), rows: data.rows(), parts })
+    }
+
+    fn of_array(name: &str, array: ArrayRef, may_index: bool) -> Result<Self> {
+        Self::new(name, &ColumnData::concat([ColumnData::from_array(array)])?, may_index)
     }
 }
 
@@ -69,16 +102,38 @@ impl<W: Write> SegmentWriter<W> {
         let times = array.as_primitive::<Int64Type>().values();
         assert!(times.is_sorted() && !times.is_empty(), "rows are sorted by time before they are written");
         let span = Interval { start: times[0], end: times[times.len() - 1] + 1 };
-        let mut writer =
-            Self { out, size_bytes: 0, footer: Footer { rows: times.len(), time: span, columns: Vec::new(), rollup } };
+        let mut writer = Self {
+            out,
+            size_bytes: 0,
+            footer: Footer { rows: times.len(), time: span, columns: Vec::new(), paths: Vec::new(), rollup },
+        };
         writer.write(MAGIC)?;
-        writer.push(EncodedColumn::new(TIME_COLUMN, time, false))?;
+        writer.push(EncodedColumn::new(TIME_COLUMN, time, false)?)?;
         Ok(writer)
     }
 
     pub fn push(&mut self, column: EncodedColumn) -> Result<()> {
         assert_eq!(column.rows, self.footer.rows, "every column has a value for each row");
+        let written = self.write_column(column)?;
+        self.footer.columns.push(written);
+        Ok(())
+    }
+
+    fn write_column(&mut self, column: EncodedColumn) -> Result<ColumnMeta> {
         let encoding = match column.parts {
+            EncodedParts::Arrays { offsets, present, elements } => Encoding::Arrays {
+                offsets: self.write(&offsets)?,
+                present: self.write(&present)?,
+                element_count: elements.rows,
+                elements: Box::new(self.write_column(*elements)?),
+            },
+            EncodedParts::Json { texts, paths, mixed_paths, has_more_paths } => {
+                for path in paths {
+                    let written = self.write_column(path)?;
+                    self.footer.paths.push(written);
+                }
+                Encoding::Json { texts: Box::new(self.write_column(*texts)?), mixed_paths, has_more_paths }
+            }
             EncodedParts::Numbers { values, validity } => {
                 Encoding::Numbers { values: self.write(&values)?, validity: self.write_if_any(validity)? }
             }
@@ -92,8 +147,7 @@ impl<W: Write> SegmentWriter<W> {
                 Encoding::Blobs { offsets: self.write(&offsets)?, bytes: self.write(&bytes)? }
             }
         };
-        self.footer.columns.push(ColumnMeta { name: column.name, ty: column.ty, encoding });
-        Ok(())
+        Ok(ColumnMeta { name: column.name, ty: column.ty, encoding })
     }
 
     /// Returns the footer and the segment's size.

@@ -3,7 +3,9 @@
 //! A small result goes out whole, so its failure is a proper error reply. A large one is streamed, and a failure
 //! then aborts the transfer, so that no client takes a part for the whole.
 
+use std::cell::Cell;
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -15,13 +17,15 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, post};
 use futures::StreamExt;
+use ogham_engine::{Admit, QuerySession};
 use ogham_plan::{Output, QueryContext};
 use ogham_sql::{ResultFormat, SqlRequest};
 use ogham_types::json::{self, Node};
 use ogham_types::{Cancel, Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use serde_json::{Map, Value as Json};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use crate::coordinator::has_parameter;
 use crate::error::{ApiError, ApiResult, read_body};
@@ -30,12 +34,18 @@ use crate::{App, Shared};
 const MAX_QUERY_BYTES: usize = 16 << 20;
 /// Running, waiting, or still sending. Below the runtime's 512 blocking threads, which ingestion needs too.
 const MAX_OPEN_QUERIES: usize = 400;
-const RUNNING_PER_CORE: usize = 4;
+/// Queries over few rows have a lane of their own, so that they never queue behind large scans.
+const LIGHT_ROWS: usize = 250_000;
+const LIGHT_PER_CORE: usize = 4;
+const HEAVY_PER_CORE: usize = 2;
+const PAUSE_WHILE_WAITING: Duration = Duration::from_millis(100);
 const STALLED_CLIENT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Queries {
     default_context: Map<String, Json>,
-    running: Arc<Semaphore>,
+    /// Where every query starts.
+    light: Arc<Semaphore>,
+    heavy: Arc<Semaphore>,
     /// By a number of ours, since clients choose ids and may repeat them.
     open: Mutex<HashMap<u64, (String, Cancel)>>,
     next_number: AtomicU64,
@@ -73,7 +83,8 @@ impl Queries {
             .map_err(|error| error.within("--query-context"))?;
         Ok(Self {
             default_context,
-            running: Arc::new(Semaphore::new(cores * RUNNING_PER_CORE)),
+            light: Arc::new(Semaphore::new(cores * LIGHT_PER_CORE)),
+            heavy: Arc::new(Semaphore::new(cores * HEAVY_PER_CORE)),
             open: Mutex::default(),
             next_number: AtomicU64::new(0),
         })
@@ -126,6 +137,9 @@ async fn sql(app: Shared, headers: HeaderMap, body: Body) -> ApiResult {
 async fn answer(app: Arc<App>, language: Language, mut request: Json, is_pretty: bool) -> ApiResult {
     let arrived = Instant::now();
     Node::root(&request).object()?.section("context")?;
+    if let (Language::Sql, Some(text)) = (language, request["query"].as_str()) {
+        ogham_sql::settings(text)?.into_iter().for_each(|(key, value)| request["context"][key] = value);
+    }
     for (key, value) in &app.queries.default_context {
         if request["context"][key].is_null() {
             request["context"][key] = value.clone();
@@ -144,19 +158,21 @@ async fn answer(app: Arc<App>, language: Language, mut request: Json, is_pretty:
         context.timeout.map_or_else(Cancel::default, |timeout| Cancel::default().with_timeout(arrived, timeout));
     let open = Open::new(&app, &id, &cancel)?;
     let (sender, mut messages) = mpsc::channel(2);
-    let turn = app.queries.running.clone().acquire_owned();
+    let turn = app.queries.light.clone().acquire_owned();
     let turn = tokio::time::timeout(context.timeout.unwrap_or(Duration::MAX), turn).await;
     tokio::task::spawn_blocking(move || {
-        let mut turn = Some(turn);
+        let turn = Rc::new(Cell::new(turn.ok().and_then(Result::ok)));
+        let admit = admission(app.queries.heavy.clone(), turn.clone(), cancel.clone());
         let mut send = |part| {
             // From here on the client sets the pace, so the query no longer holds up others.
-            turn = None;
-            let sent =
-                tokio::runtime::Handle::current().block_on(sender.send_timeout(Message::Part(part), STALLED_CLIENT));
+            turn.set(None);
+            let sent = Handle::current().block_on(sender.send_timeout(Message::Part(part), STALLED_CLIENT));
             sent.map_err(|_| Error::new(ErrorKind::Cancelled, "the client stopped reading"))
         };
         let mut out = Output::new(&mut send);
-        let outcome = cancel.check().and_then(|()| run(&app, language, &request, &context, cancel, &mut out));
+        let outcome = cancel
+            .check()
+            .and_then(|()| run(&app.engine.session(&context, cancel, admit), language, &request, &context, &mut out));
         drop(sender.blocking_send(outcome.map_or_else(Message::Failed, |()| Message::Last(out.bytes))));
     });
 
@@ -170,18 +186,38 @@ async fn answer(app: Arc<App>, language: Language, mut request: Json, is_pretty:
     Ok((headers, Response::new(body)).into_response())
 }
 
+/// Moves a query to the heavy lane once it turns out to belong there.
+fn admission(heavy: Arc<Semaphore>, turn: Rc<Cell<Option<OwnedSemaphorePermit>>>, cancel: Cancel) -> Admit {
+    let has_moved = Cell::new(false);
+    Box::new(move |work| {
+        if work.rows <= LIGHT_ROWS || has_moved.replace(true) {
+            return Ok(());
+        }
+        turn.set(None);
+        let mut waiting = std::pin::pin!(heavy.clone().acquire_owned());
+        loop {
+            cancel.check()?;
+            if let Ok(permit) =
+                Handle::current().block_on(async { tokio::time::timeout(PAUSE_WHILE_WAITING, &mut waiting).await })
+            {
+                turn.set(permit.ok());
+                return Ok(());
+            }
+        }
+    })
+}
+
 fn run(
-    app: &App,
+    session: &QuerySession,
     language: Language,
     request: &Json,
     context: &QueryContext,
-    cancel: Cancel,
     out: &mut Output,
 ) -> Result<()> {
-    let (session, request) = (app.engine.session(context, cancel), Node::root(request));
+    let request = Node::root(request);
     match language {
-        Language::Native => ogham_native::run(&request, &request.section("context")?, context, &session, out),
-        Language::Sql => SqlRequest::from_json(&request, context)?.run(&session, context, out),
+        Language::Native => ogham_native::run(&request, &request.section("context")?, context, session, out),
+        Language::Sql => SqlRequest::from_json(&request, context)?.run(session, context, out),
     }
 }
 

@@ -1,12 +1,13 @@
 //! Operators, and the expressions that have syntax of their own.
 
-use ogham_functions::library::{self, text, time};
+use ogham_functions::library::{self, time};
 use ogham_functions::{Arithmetic, Comparison, Expr};
 use ogham_types::{Error, Result, Type, quoted};
 use sqlparser::ast::{self, BinaryOperator, CeilFloorKind, DateTimeField, Expr as Sql, TrimWhereField, UnaryOperator};
 
 use crate::parse::{at, refuse, start_of};
 use crate::scope::Scope;
+use crate::spelling::{IS_DISTINCT, IS_SAME};
 use crate::{Binder, literal};
 
 const MAX_DEPTH: usize = 1000;
@@ -37,8 +38,21 @@ impl Binder<'_> {
         let negate_if = |negated: bool, test: Expr| if negated { test.negated() } else { test };
         let zone = &self.context.clock.zone;
         Ok(match expr {
-            Sql::Identifier(name) => scope.resolve(std::slice::from_ref(name))?,
-            Sql::CompoundIdentifier(path) => scope.resolve(path)?,
+            Sql::Identifier(name)
+                if name.quote_style.is_none()
+                    && name.value.eq_ignore_ascii_case("PI")
+                    && scope.resolve(std::slice::from_ref(name)).is_err() =>
+            {
+                library::call("PI", Vec::new(), &self.context.clock)?
+            }
+            Sql::Identifier(name) => self.resolve(std::slice::from_ref(name), scope)?,
+            Sql::CompoundIdentifier(path) => self.resolve(path, scope)?,
+            Sql::Subquery(query) => self.scalar_subquery(query, scope)?,
+            Sql::Exists { subquery, negated } => negate_if(*negated, self.exists(subquery, scope)?),
+            Sql::InSubquery { expr, subquery, negated } => {
+                let values = self.exprs(tuple(expr), scope)?;
+                negate_if(*negated, self.in_subquery(values, subquery, scope)?)
+            }
             Sql::Nested(inner) => self.expr(inner, scope)?,
             Sql::Value(value) => literal::value(&value.value, self.parameters)?,
             Sql::TypedString(typed) => {
@@ -66,12 +80,6 @@ impl Binder<'_> {
             Sql::IsFalse(inner) | Sql::IsNotFalse(inner) => {
                 negate_if(matches!(expr, Sql::IsNotFalse(_)), self.condition(inner, scope)?.negated().is_true())
             }
-            Sql::IsDistinctFrom(left, right) | Sql::IsNotDistinctFrom(left, right) => {
-                let (left, right) = (self.expr(left, scope)?, self.expr(right, scope)?);
-                let both_null = Expr::and([left.clone().is_null(), right.clone().is_null()]);
-                let same = Expr::or([both_null, self.compare(left, Comparison::Equal, right)?.is_true()]);
-                negate_if(matches!(expr, Sql::IsDistinctFrom(..)), same)
-            }
             Sql::Between { expr, negated, low, high } => {
                 let (value, low, high) = (self.expr(expr, scope)?, self.expr(low, scope)?, self.expr(high, scope)?);
                 let above = self.compare(value.clone(), Comparison::GreaterOrEqual, low)?;
@@ -81,22 +89,16 @@ impl Binder<'_> {
                 )
             }
             Sql::InList { expr, list, negated } => {
-                let value = self.expr(expr, scope)?;
-                let candidate =
-                    |candidate| self.expr(candidate, scope).and_then(|bound| self.comparable_with(bound, value.ty()));
-                let candidates = list.iter().map(candidate).collect::<Result<_>>()?;
-                negate_if(*negated, value.is_in(candidates)?)
+                let values = self.exprs(tuple(expr), scope)?;
+                let rows = list.iter().map(|row| self.exprs(tuple(row), scope)).collect::<Result<_>>()?;
+                negate_if(*negated, self.is_among(values, rows)?)
             }
             Sql::Like { negated, any: false, expr: value, pattern, escape_char }
             | Sql::ILike { negated, any: false, expr: value, pattern, escape_char } => {
                 let (value, pattern) = (self.expr(value, scope)?, self.expr(pattern, scope)?);
-                let pattern = pattern
-                    .as_literal()
-                    .ok_or_else(|| Error::unsupported("LIKE with a pattern that is not a literal"))?;
-                let Some(pattern) = pattern.as_str() else { return Ok(Expr::null(Type::Boolean)) };
                 let escape = escape_char.clone().and_then(|escape| escape.value.into_string());
-                let value = time::cast_in_zone(value, Type::String, zone)?;
-                negate_if(*negated, text::like(value, pattern, escape.as_deref(), matches!(expr, Sql::Like { .. }))?)
+                let [value, pattern] = [value, pattern].map(|side| time::cast_in_zone(side, Type::String, zone));
+                negate_if(*negated, library::like(value?, pattern?, escape, matches!(expr, Sql::Like { .. }))?)
             }
             Sql::Case { operand, conditions, else_result, .. } => {
                 let operand = operand.as_ref().map(|operand| self.expr(operand, scope)).transpose()?;
@@ -161,15 +163,44 @@ impl Binder<'_> {
             Sql::Interval(_) => {
                 return Err(Error::invalid("an INTERVAL can only be added to a time, or subtracted from one"));
             }
-            Sql::Subquery(_) | Sql::InSubquery { .. } | Sql::Exists { .. } => {
-                return Err(Error::unsupported("a subquery outside FROM"));
-            }
-            Sql::Rollup(_) | Sql::Cube(_) | Sql::GroupingSets(_) => {
-                return Err(Error::unsupported("ROLLUP, CUBE or GROUPING SETS"));
+            Sql::Array(array) => ("ARRAY", array.elem.iter().collect()),
+            Sql::CompoundFieldAccess { root, access_chain }
+                if let [ast::AccessExpr::Subscript(ast::Subscript::Index { index })] = &access_chain[..] =>
+            {
+                ("ARRAY_ORDINAL", vec![root, index])
             }
             other => return Err(Error::unsupported(format_args!("the expression {}", quoted(&other.to_string())))),
         };
-        library::call(name, args.into_iter().map(|arg| self.expr(arg, scope)).collect::<Result<_>>()?, clock)
+        library::call(name, self.exprs(args, scope)?, clock)
+    }
+
+    pub fn exprs<'a>(&mut self, exprs: impl IntoIterator<Item = &'a Sql>, scope: &mut Scope) -> Result<Vec<Expr>> {
+        exprs.into_iter().map(|expr| self.expr(expr, scope)).collect()
+    }
+
+    pub fn resolve(&mut self, path: &[ast::Ident], scope: &Scope) -> Result<Expr> {
+        scope.resolve(path).inspect_err(|_| self.missing = scope.matches(path).is_empty().then(|| path.to_vec()))
+    }
+
+    /// `IN`, of one value or a row of them.
+    pub fn is_among(&self, mut values: Vec<Expr>, rows: Vec<Vec<Expr>>) -> Result<Expr> {
+        if let Some(row) = rows.iter().find(|row| row.len() != values.len()) {
+            return Err(Error::invalid(format!("IN compares {} values with {}", values.len(), row.len())));
+        }
+        if let [value] = &values[..] {
+            let candidates = rows
+                .into_iter()
+                .flatten()
+                .map(|candidate| self.comparable_with(candidate, value.ty()))
+                .collect::<Result<_>>()?;
+            return values.remove(0).is_in(candidates);
+        }
+        let is_equal = |row: Vec<Expr>| {
+            let tests =
+                values.iter().zip(row).map(|(value, other)| self.compare(value.clone(), Comparison::Equal, other));
+            tests.collect::<Result<Vec<_>>>().map(Expr::and)
+        };
+        rows.into_iter().map(is_equal).collect::<Result<Vec<_>>>().map(Expr::or)
     }
 
     pub fn condition(&mut self, expr: &Sql, scope: &mut Scope) -> Result<Expr> {
@@ -188,13 +219,31 @@ impl Binder<'_> {
             _ => {}
         }
         let (left, right) = (self.expr(left, scope)?, self.expr(right, scope)?);
+        // In arithmetic, Druid gives a string the type of the number beside it.
+        let beside = |side: Expr, other: Type| match (operator, side.ty(), other) {
+            (Plus | Minus | Multiply | Divide | Modulo, Type::String, Type::Long)
+                if side.as_literal().is_none() && library::json::as_value_at(&side).is_none() =>
+            {
+                side.cast(other)
+            }
+            _ => Ok(side),
+        };
+        let types = [left.ty(), right.ty()];
+        let (left, right) = (beside(left, types[1])?, beside(right, types[0])?);
         match operator {
             Plus => left.arithmetic(Arithmetic::Add, right),
             Minus => left.arithmetic(Arithmetic::Subtract, right),
             Multiply => left.arithmetic(Arithmetic::Multiply, right),
             Divide => left.arithmetic(Arithmetic::Divide, right),
             Modulo => left.arithmetic(Arithmetic::Remainder, right),
+            StringConcat if left.ty().element().is_some() => {
+                library::call("ARRAY_CONCAT", vec![left, right], &self.context.clock)
+            }
             StringConcat => library::call("CONCAT", vec![left, right], &self.context.clock),
+            Custom(name) if name == IS_SAME || name == IS_DISTINCT => {
+                let same = self.comparable_with(left, types[1])?.is_same(self.comparable_with(right, types[0])?)?;
+                Ok(if name == IS_SAME { same } else { same.negated() })
+            }
             Eq => self.compare(left, Comparison::Equal, right),
             NotEq => self.compare(left, Comparison::Equal, right).map(Expr::negated),
             Lt => self.compare(left, Comparison::Less, right),
@@ -229,7 +278,7 @@ impl Binder<'_> {
         Ok(if *operator == BinaryOperator::And { Expr::and(tests) } else { Expr::or(tests) })
     }
 
-    fn compare(&self, left: Expr, comparison: Comparison, right: Expr) -> Result<Expr> {
+    pub fn compare(&self, left: Expr, comparison: Comparison, right: Expr) -> Result<Expr> {
         let (left_type, right_type) = (left.ty(), right.ty());
         self.comparable_with(left, right_type)?.compare(comparison, self.comparable_with(right, left_type)?)
     }
@@ -242,4 +291,9 @@ impl Binder<'_> {
             Ok(expr)
         }
     }
+}
+
+/// The parts of `(a, b)`, or the expression itself.
+pub(crate) fn tuple(expr: &Sql) -> &[Sql] {
+    if let Sql::Tuple(parts) = expr { parts } else { std::slice::from_ref(expr) }
 }

@@ -3,21 +3,37 @@
 //! `sqlparser` gives the syntax tree. Names, types and coercions are Druid's, so the binder is our own.
 
 mod call;
+mod explain;
 mod expr;
 mod from;
+mod grouping;
 mod literal;
 mod parse;
+mod pivot;
 mod query;
 mod results;
 mod scope;
 mod select;
+mod set;
+mod spelling;
+mod subquery;
+mod window;
+
+use std::collections::BTreeSet;
+use std::time::Instant;
 
 use ogham_functions::Expr;
 use ogham_plan::{Output, QueryContext, Relation, Session};
-use ogham_types::Result;
 use ogham_types::json::Node;
+use ogham_types::{Error, Result};
 
+pub use parse::settings;
 pub use results::ResultFormat;
+use sqlparser::ast::Ident;
+
+use crate::parse::Purpose;
+
+const MAX_PLAN_NODES: usize = 200_000;
 
 /// The body of a request to `/druid/v2/sql`.
 pub struct SqlRequest<'a> {
@@ -33,9 +49,24 @@ struct Binder<'a> {
     parameters: &'a [Expr],
     /// The tables that `WITH` has named, the innermost last.
     named: Vec<(String, Relation)>,
-    /// How much bigger the plan may grow by repeating those.
+    /// How much bigger the plan may grow by repeating parts of itself.
     nodes_left: usize,
     depth: usize,
+    /// The name that was last not found, which may belong to a query further out.
+    missing: Option<Vec<Ident>>,
+    datasources: BTreeSet<String>,
+}
+
+impl Binder<'_> {
+    fn spend(&mut self, nodes: usize) -> Result<()> {
+        let too_large = || {
+            Error::limit(format!(
+                "the query expands to over {MAX_PLAN_NODES} steps and expressions; use fewer joins, subqueries, grouping sets or tables of WITH"
+            ))
+        };
+        self.nodes_left = self.nodes_left.checked_sub(nodes).ok_or_else(too_large)?;
+        Ok(())
+    }
 }
 
 impl<'a> SqlRequest<'a> {
@@ -48,12 +79,27 @@ impl<'a> SqlRequest<'a> {
     }
 
     pub fn run(&self, session: &dyn Session, context: &QueryContext, out: &mut Output) -> Result<()> {
-        let query = parse::parse(self.text)?;
-        let parameters = &self.parameters;
-        let mut binder =
-            Binder { session, context, parameters, named: Vec::new(), nodes_left: query::MAX_PLAN_NODES, depth: 0 };
+        let (started, (query, purpose)) = (Instant::now(), parse::parse(self.text)?);
+        let mut binder = Binder {
+            session,
+            context,
+            parameters: &self.parameters,
+            named: Vec::new(),
+            nodes_left: MAX_PLAN_NODES,
+            depth: 0,
+            missing: None,
+            datasources: BTreeSet::new(),
+        };
         let Relation { plan, names } = binder.query(&query, true)?;
-        let relation = Relation { plan: plan.limit(0, context.outer_limit), names };
-        self.format.write(&relation.columns(), session.run(&relation.plan)?, &context.clock.zone, out)
+        let mut relation = Relation { plan: plan.limit(0, context.outer_limit).pruned()?, names };
+        if purpose != Purpose::Run {
+            relation = explain::explain(
+                &relation,
+                &binder.datasources,
+                session,
+                (purpose == Purpose::Analyze).then_some(started),
+            )?;
+        }
+        self.format.write(&relation.columns(), session.run(&relation.plan)?, context, out)
     }
 }

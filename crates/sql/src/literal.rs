@@ -68,12 +68,22 @@ pub(crate) fn typed(expr: Expr, ty: Type, zone: &Zone) -> Result<Expr> {
 
 pub(crate) fn parameter(parameter: &Node, zone: &Zone) -> Result<Expr> {
     let Some(value) = parameter.get("value") else { return Ok(Expr::NULL) };
+    if parameter.json["type"] == "ARRAY" {
+        let array = Some(Value::simplest(value.json)).filter(|array| array.as_list().is_some());
+        return array.map(Expr::literal).ok_or_else(|| value.error("an ARRAY must be a list of plain values"));
+    }
     let ty = parameter.require("type")?.choice("parameter type", &TYPES)?;
     typed(Expr::literal(value.scalar()?), ty, zone).map_err(|error| value.locate(error))
 }
 
 /// Lengths and precisions have no effect, as in Druid.
 pub(crate) fn data_type(data_type: &ast::DataType) -> Result<Type> {
+    if let ast::DataType::Array(
+        ast::ArrayElemTypeDef::SquareBracket(element, _) | ast::ArrayElemTypeDef::AngleBracket(element),
+    ) = data_type
+    {
+        return self::data_type(element).map(Type::array_of);
+    }
     let written = data_type.to_string();
     let name = match written.split('(').next().unwrap_or_default() {
         "DOUBLE PRECISION" => "DOUBLE",
@@ -81,8 +91,7 @@ pub(crate) fn data_type(data_type: &ast::DataType) -> Result<Type> {
         "CHARACTER" | "CHARACTER VARYING" => "VARCHAR",
         name => name,
     };
-    let found =
-        TYPES.iter().find(|(known, _)| *known == name && !written.contains(['[', '<']) && !written.contains("ARRAY"));
+    let found = TYPES.iter().find(|(known, _)| *known == name);
     found.map(|(_, ty)| *ty).ok_or_else(|| {
         Error::invalid(format!(
             "type {} is unknown or not implemented; use one of {}",

@@ -1,55 +1,110 @@
 //! Text to a syntax tree, and places in the text.
 
 use ogham_types::{Error, Place, Result};
+use serde_json::Value as Json;
 use sqlparser::ast::{Expr, Ident, ObjectName, Query, Statement};
 use sqlparser::dialect::GenericDialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 
+use crate::spelling::{keyword, respell};
+
 /// Chains such as `a + b + c` nest without brackets, so their length is what bounds the depth of the tree.
 const MAX_WORDS_AND_OPERATORS: usize = 100_000;
 /// Druid's, whose syntax the parser does not know.
-const OTHER_STATEMENTS: [Keyword; 4] = [Keyword::EXPLAIN, Keyword::INSERT, Keyword::REPLACE, Keyword::SET];
+const OTHER_STATEMENTS: [Keyword; 2] = [Keyword::INSERT, Keyword::REPLACE];
 const MAX_NESTING: usize = 100;
 
-pub(crate) fn parse(text: &str) -> Result<Box<Query>> {
-    let mut tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location().map_err(|error| {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Run,
+    Explain,
+    Analyze,
+}
+
+fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
+    let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location().map_err(|error| {
         Error::invalid(format!("SQL syntax: {}", error.message)).at(place(Span::new(error.location, error.location)))
     })?;
+    Ok(respell(tokens))
+}
+
+/// The context keys that `SET` statements before the query give.
+pub fn settings(text: &str) -> Result<Vec<(String, Json)>> {
+    let start = text.trim_start().as_bytes();
+    let may_have_some = start.get(..3).is_some_and(|word| word.eq_ignore_ascii_case(b"SET"))
+        || (start.starts_with(b"--") || start.starts_with(b"/*")) && text.contains(';');
+    if may_have_some { take_settings(&mut tokenize(text)?) } else { Ok(Vec::new()) }
+}
+
+fn take_settings(tokens: &mut Vec<TokenWithSpan>) -> Result<Vec<(String, Json)>> {
+    let (mut settings, mut taken) = (Vec::new(), 0);
+    for statement in tokens
+        .split_inclusive(|token| token.token == Token::SemiColon)
+        .take_while(|statement| keyword(&statement[0].token) == Keyword::SET)
+    {
+        let words: Vec<&Token> = statement.iter().map(|token| &token.token).collect();
+        let setting = match words[..] {
+            [_, Token::Word(key), Token::Eq, Token::SingleQuotedString(text), Token::SemiColon] => {
+                Some((key, text.as_str().into()))
+            }
+            [_, Token::Word(key), Token::Eq, ref value @ .., Token::SemiColon] => {
+                let text: String = value.iter().map(ToString::to_string).collect();
+                serde_json::from_str(&text.to_lowercase())
+                    .ok()
+                    .filter(|value: &Json| value.is_number() || value.is_boolean() || value.is_null())
+                    .map(|value| (key, value))
+            }
+            _ => None,
+        };
+        let (key, value) = setting
+            .ok_or_else(|| at(Error::invalid("write SET key = literal; before the query"), statement[0].span))?;
+        settings.push((key.value.clone(), value));
+        taken += statement.len();
+    }
+    tokens.drain(..taken);
+    Ok(settings)
+}
+
+fn take_purpose(tokens: &mut Vec<TokenWithSpan>) -> Purpose {
+    let (purpose, count) = match tokens.iter().take(3).map(|token| keyword(&token.token)).collect::<Vec<_>>()[..] {
+        [Keyword::EXPLAIN, Keyword::PLAN, Keyword::FOR] => (Purpose::Explain, 3),
+        [Keyword::EXPLAIN, Keyword::ANALYZE, ..] => (Purpose::Analyze, 2),
+        [Keyword::EXPLAIN, ..] => (Purpose::Explain, 1),
+        _ => (Purpose::Run, 0),
+    };
+    tokens.drain(..count);
+    purpose
+}
+
+pub(crate) fn parse(text: &str) -> Result<(Box<Query>, Purpose)> {
+    let mut tokens = tokenize(text)?;
+    take_settings(&mut tokens)?;
+    let purpose = take_purpose(&mut tokens);
     let is_list_item = |token: &&TokenWithSpan| {
         use Token::*;
-        matches!(
-            token.token,
-            Whitespace(_) | Comma | Number(..) | SingleQuotedString(_) | Placeholder(_) | LParen | RParen
-        )
+        matches!(token.token, Comma | Number(..) | SingleQuotedString(_) | Placeholder(_) | LParen | RParen)
     };
     if tokens.iter().filter(|token| !is_list_item(token)).count() > MAX_WORDS_AND_OPERATORS {
         return Err(Error::limit(format!(
             "the SQL has over {MAX_WORDS_AND_OPERATORS} words and operators; use IN for long lists"
         )));
     }
-    if let Some(Token::Word(verb)) =
-        tokens.iter().map(|token| &token.token).find(|token| !matches!(token, Token::Whitespace(_)))
-        && OTHER_STATEMENTS.contains(&verb.keyword)
-    {
-        return Err(Error::unsupported(format_args!("the statement [{}]", verb.value.to_uppercase())));
-    }
-    // Parameters are matched in the order of the text, which is not the order of binding.
-    for (number, token) in tokens.iter_mut().filter(|token| token.token == Token::Placeholder("?".into())).enumerate() {
-        token.token = Token::Placeholder(format!("?{}", number + 1));
+    let verb = tokens.first().map(|token| token.token.clone()).unwrap_or(Token::EOF);
+    let other_statement =
+        || Error::unsupported(format_args!("the statement {}", ogham_types::quoted(&verb.to_string().to_uppercase())));
+    if OTHER_STATEMENTS.contains(&keyword(&verb)) {
+        return Err(other_statement());
     }
     let end = tokens.last().map_or(Location::new(1, 1), |token| token.span.end);
     let mut parser = Parser::new(&GenericDialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
     let mut statements = parser.parse_statements().map_err(|error| syntax_error(error, end))?;
     match (statements.pop(), statements.is_empty()) {
-        (Some(Statement::Query(query)), true) => Ok(query),
+        (Some(Statement::Query(query)), true) => Ok((query, purpose)),
         (None, _) => Err(Error::invalid("the query is empty")),
         (Some(_), false) => Err(Error::unsupported("more than one statement in a request")),
-        (Some(_), true) => {
-            let verb = text.split_whitespace().next().unwrap_or_default().to_uppercase();
-            Err(Error::unsupported(format_args!("the statement {}", ogham_types::quoted(&verb))))
-        }
+        (Some(_), true) => Err(other_statement()),
     }
 }
 

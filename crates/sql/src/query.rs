@@ -1,16 +1,13 @@
-//! Queries: `WITH`, `UNION ALL`, `VALUES`, and the ordering and limit that end them.
+//! Queries: `WITH`, and the ordering and limit that end them.
 
 use ogham_functions::Expr;
-use ogham_functions::library::time::cast_in_zone;
-use ogham_plan::{Plan, Relation, SortKey};
-use ogham_types::{Error, Result, Type, Value};
-use sqlparser::ast::{self, LimitClause, OrderByExpr, OrderByKind, Query, SetExpr, SetOperator, SetQuantifier};
+use ogham_plan::{Relation, SortKey};
+use ogham_types::{Error, Result, Type};
+use sqlparser::ast::{self, LimitClause, OrderByExpr, OrderByKind, Query, SetExpr};
 
 use crate::Binder;
 use crate::parse::{at, refuse, start_of};
 use crate::scope::Scope;
-
-pub(crate) const MAX_PLAN_NODES: usize = 200_000;
 
 /// What follows the body of a query.
 pub(crate) struct Ending<'a> {
@@ -23,24 +20,33 @@ pub(crate) struct Ending<'a> {
 
 impl Binder<'_> {
     pub fn query(&mut self, query: &Query, is_order_seen: bool) -> Result<Relation> {
+        self.correlated_query(query, is_order_seen, None)
+    }
+
+    /// `outer` has the distinct values of the outer columns that the query names. The plan gives them after its own columns.
+    pub fn correlated_query(&mut self, query: &Query, is_order_seen: bool, outer: Option<Scope>) -> Result<Relation> {
+        let outer_names = self.named.len();
+        let relation = self.query_within(query, is_order_seen, outer);
+        self.named.truncate(outer_names);
+        relation
+    }
+
+    fn query_within(&mut self, query: &Query, is_order_seen: bool, outer: Option<Scope>) -> Result<Relation> {
         refuse(&[
             (query.with.as_ref().is_some_and(|with| with.recursive), "WITH RECURSIVE"),
             (!query.locks.is_empty() || query.for_clause.is_some(), "FOR"),
             (query.settings.is_some() || query.format_clause.is_some(), "SETTINGS or FORMAT"),
             (!query.pipe_operators.is_empty(), "the pipe operator"),
         ])?;
-        let outer_names = self.named.len();
         for table in query.with.iter().flat_map(|with| &with.cte_tables) {
             let relation = self.query(&table.query, false)?;
             self.named.push((table.alias.name.value.clone(), crate::from::renamed(relation, &table.alias)?));
         }
         let ending = self.ending(query, is_order_seen)?;
-        let relation = match &*query.body {
-            SetExpr::Select(select) => self.select(select, &ending),
+        match &*query.body {
+            SetExpr::Select(select) => self.select(select, &ending, outer),
             body => self.set(body).and_then(|relation| self.end(relation, &ending)),
-        };
-        self.named.truncate(outer_names);
-        relation
+        }
     }
 
     fn ending<'a>(&mut self, query: &'a Query, is_order_seen: bool) -> Result<Ending<'a>> {
@@ -80,14 +86,25 @@ impl Binder<'_> {
     }
 
     fn end(&mut self, relation: Relation, ending: &Ending) -> Result<Relation> {
-        let (mut scope, outputs) = (Scope::of(&relation, None), relation.plan.columns());
-        let order = self.sort_keys(ending.order, &outputs, &mut scope)?;
-        Ok(Relation { plan: relation.plan.select(outputs, order, ending.offset, ending.count)?, ..relation })
+        let (names, outputs) = (relation.names.clone(), relation.plan.columns());
+        let mut scope = Scope::of(relation, None);
+        let order = self.sort_keys(ending.order, Some(&outputs), &mut scope)?;
+        Ok(Relation { plan: scope.plan.select(outputs, order, ending.offset, ending.count)?, names })
     }
 
-    pub fn sort_keys(&mut self, order: &[OrderByExpr], outputs: &[Expr], scope: &mut Scope) -> Result<Vec<SortKey>> {
+    /// With `outputs`, a number stands for one of them.
+    pub fn sort_keys(
+        &mut self,
+        order: &[OrderByExpr],
+        outputs: Option<&[Expr]>,
+        scope: &mut Scope,
+    ) -> Result<Vec<SortKey>> {
         let key = |key: &OrderByExpr| {
-            let sort = SortKey::new(self.ordinal_or_expr(&key.expr, outputs, scope)?, key.options.asc == Some(false));
+            let expr = match outputs {
+                Some(outputs) => self.ordinal_or_expr(&key.expr, outputs, scope),
+                None => self.expr(&key.expr, scope),
+            };
+            let sort = SortKey::new(expr?, key.options.asc == Some(false));
             Ok(SortKey { has_nulls_first: key.options.nulls_first.unwrap_or(sort.has_nulls_first), ..sort })
         };
         order.iter().map(key).collect()
@@ -103,71 +120,4 @@ impl Binder<'_> {
             at(Error::invalid(format!("there is no column {number}; the select list has {}", outputs.len())), *span)
         })
     }
-
-    fn set(&mut self, mut body: &SetExpr) -> Result<Relation> {
-        let mut parts = Vec::new();
-        while let SetExpr::SetOperation { left, op, set_quantifier, right } = body {
-            if (*op, *set_quantifier) != (SetOperator::Union, SetQuantifier::All) {
-                return Err(Error::unsupported(format_args!("{op}, other than UNION ALL,")));
-            }
-            parts.push(&**right);
-            body = left;
-        }
-        let part = |part: &SetExpr| match part {
-            SetExpr::Select(select) => {
-                self.select(select, &Ending { order: &[], offset: 0, count: None, is_order_seen: true })
-            }
-            SetExpr::Query(query) => self.query(query, true),
-            SetExpr::Values(values) => self.values(values),
-            SetExpr::SetOperation { .. } => self.set(part),
-            _ => Err(Error::unsupported("a statement inside a query")),
-        };
-        let mut parts = parts.into_iter().chain([body]).rev().map(part).collect::<Result<Vec<_>>>()?;
-        if parts.len() == 1 {
-            return Ok(parts.remove(0));
-        }
-        let (names, types) = (parts[0].names.clone(), common_types(parts.iter().map(|part| part.plan.types()))?);
-        let conform = |Relation { plan, .. }| {
-            let columns = plan.columns().into_iter().zip(&types).map(|(column, &ty)| self.convert(column, ty));
-            plan.project(columns.collect::<Result<_>>()?)
-        };
-        Ok(Relation { names, plan: Plan::Union(parts.into_iter().map(conform).collect::<Result<_>>()?) })
-    }
-
-    fn values(&mut self, values: &ast::Values) -> Result<Relation> {
-        let bind_row = |row: &ast::Parens<Vec<ast::Expr>>| {
-            row.content.iter().map(|cell| self.expr(cell, &mut Scope::default())).collect()
-        };
-        let rows: Vec<Vec<Expr>> = values.rows.iter().map(bind_row).collect::<Result<_>>()?;
-        let types = common_types(rows.iter().map(|row| row.iter().map(Expr::ty).collect()))?;
-        let value = |(cell, &ty): (Expr, &Type)| Ok(Value::from_array(&self.convert(cell, ty)?.evaluate(&[], 1)?, 0));
-        let rows =
-            rows.into_iter().map(|row| row.into_iter().zip(&types).map(value).collect()).collect::<Result<_>>()?;
-        Ok(Relation {
-            names: (0..types.len()).map(|index| format!("EXPR${index}")).collect(),
-            plan: Plan::values(types, rows),
-        })
-    }
-
-    fn convert(&self, expr: Expr, ty: Type) -> Result<Expr> {
-        let converted = cast_in_zone(expr, ty.single(), &self.context.clock.zone)?;
-        Ok(if ty == Type::MultiString { converted.into_multi_value() } else { converted })
-    }
-}
-
-fn common_types(mut rows: impl Iterator<Item = Vec<Type>>) -> Result<Vec<Type>> {
-    let first = rows.next().unwrap_or_default();
-    rows.try_fold(first, |common, row| {
-        if common.len() != row.len() {
-            return Err(Error::invalid(format!(
-                "one part has {} columns and another {}; all must have as many",
-                common.len(),
-                row.len()
-            )));
-        }
-        let unify = |(a, b): (Type, Type)| {
-            a.unify(b).ok_or_else(|| Error::invalid(format!("a column is {a} in one part and {b} in another")))
-        };
-        common.into_iter().zip(row).map(unify).collect()
-    })
 }

@@ -1,9 +1,8 @@
 //! Druid's result formats. Each ends with a blank line or a bracket, by which a client can tell that it is whole.
 
-use ogham_plan::{Batches, Output};
+use ogham_plan::{Batches, Output, QueryContext};
 use ogham_types::json::Node;
 use ogham_types::json_writer::{CellWriter, ObjectWriter, write_array, write_string};
-use ogham_types::time::Zone;
 use ogham_types::{Column, Result, Type};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +49,14 @@ impl ResultFormat {
         }
     }
 
-    pub(crate) fn write(self, columns: &[Column], batches: Batches, zone: &Zone, out: &mut Output) -> Result<()> {
+    pub(crate) fn write(
+        self,
+        columns: &[Column],
+        batches: Batches,
+        context: &QueryContext,
+        out: &mut Output,
+    ) -> Result<()> {
+        let (zone, stringifies_arrays) = (&context.clock.zone, context.stringifies_arrays || self.shape == Shape::Csv);
         let objects = ObjectWriter::new(columns.iter().map(|column| column.name.as_str()));
         let mut rows = RowWriter { format: self, objects, width: columns.len(), is_first: true };
         out.push(if self.is_one_row_per_line { "" } else { "[" });
@@ -69,11 +75,14 @@ impl ResultFormat {
                 rows.write(out, |column, bytes| {
                     let start = bytes.len();
                     cells[column].write(row, bytes);
-                    // SQL gives a row's several values, or a sketch, as a string that holds their JSON.
-                    if matches!(
-                        (columns[column].ty, bytes[start]),
-                        (Type::MultiString, b'[') | (Type::HyperUnique, b'"')
-                    ) {
+                    // SQL gives these as a string that holds their JSON.
+                    let is_wrapped = match (columns[column].ty, bytes[start]) {
+                        (Type::MultiString, b'[') | (Type::HyperUnique, b'"') => true,
+                        (Type::Json, first) => first != b'n',
+                        (Type::Array(_), b'[') => stringifies_arrays,
+                        _ => false,
+                    };
+                    if is_wrapped {
                         write_string(&String::from_utf8_lossy(&bytes.split_off(start)), bytes);
                     }
                 });
@@ -85,7 +94,7 @@ impl ResultFormat {
     }
 
     fn write_header(self, columns: &[Column], rows: &mut RowWriter, out: &mut Output) {
-        type Describe = fn(Type) -> &'static str;
+        type Describe = fn(Type) -> String;
         let kinds: [(bool, &str, Describe); 2] =
             [(self.has_native_types, "type", Type::native_name), (self.has_sql_types, "sqlType", Type::sql_name)];
         let kinds: Vec<_> = kinds.into_iter().filter(|kind| kind.0).collect();
@@ -93,12 +102,12 @@ impl ResultFormat {
             let types = ObjectWriter::new(kinds.iter().map(|kind| kind.1));
             return rows.write(out, |column, bytes| match kinds.len() {
                 0 => bytes.extend_from_slice(b"null"),
-                _ => types.write(bytes, |kind, bytes| write_string(kinds[kind].2(columns[column].ty), bytes)),
+                _ => types.write(bytes, |kind, bytes| write_string(&kinds[kind].2(columns[column].ty), bytes)),
             });
         }
         rows.write(out, |column, bytes| write_string(&columns[column].name, bytes));
         for (_, _, describe) in kinds {
-            rows.write(out, |column, bytes| write_string(describe(columns[column].ty), bytes));
+            rows.write(out, |column, bytes| write_string(&describe(columns[column].ty), bytes));
         }
     }
 }

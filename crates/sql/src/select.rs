@@ -1,18 +1,22 @@
-//! One `SELECT`: filter, group, test the groups, and order.
+//! One `SELECT`: filter, group, test the groups, apply windows, and order.
 
-use ogham_functions::aggregate::Aggregate;
-use ogham_functions::{Expr, position_or_push};
-use ogham_plan::{Plan, Relation, SortKey};
-use ogham_types::{Error, Result, quoted};
+use std::ops::ControlFlow;
+
+use ogham_functions::{Comparison, Expr};
+use ogham_plan::{JoinKind, Plan, Relation, SortKey};
+use ogham_types::{Error, Result, Type, quoted};
 use sqlparser::ast::{
-    self, Distinct, GroupByExpr, Select, SelectItem, SelectItemQualifiedWildcardKind, WildcardAdditionalOptions,
+    self, BinaryOperator, Distinct, Select, SelectItem, SelectItemQualifiedWildcardKind, WildcardAdditionalOptions,
 };
-use sqlparser::tokenizer::Span;
 
-use crate::Binder;
+use crate::grouping::Groups;
 use crate::parse::{at, idents, refuse, start_of};
 use crate::query::Ending;
-use crate::scope::Scope;
+use crate::scope::{Origin, Scope, WINDOWS};
+use crate::{Binder, window};
+
+/// What a window function counts for against the size of a plan.
+const WINDOW_NODES: usize = 200;
 
 /// The select list.
 #[derive(Default)]
@@ -24,56 +28,105 @@ struct Items<'a> {
 }
 
 impl Binder<'_> {
-    pub fn select(&mut self, select: &Select, ending: &Ending) -> Result<Relation> {
+    pub fn select(&mut self, select: &Select, ending: &Ending, outer: Option<Scope>) -> Result<Relation> {
         refuse_other_dialects(select).map_err(|error| at(error, select.select_token.0.span))?;
-        let (mut plan, mut scope) = self.from(&select.from)?;
-        if let Some(test) = &select.selection {
-            let bound = self.expr(test, &mut scope)?;
-            plan = plan.filter(bound).map_err(|error| at(error, start_of(test)))?;
+        let mut scope =
+            Scope { may_grow: true, named_windows: select.named_window.clone(), ..self.from(&select.from)? };
+        if let Some(outer) = &outer {
+            scope.extend(outer);
+            scope.change(|plan| plan.join(outer.plan.clone(), JoinKind::Inner, Expr::TRUE))?;
         }
+        select.selection.iter().try_for_each(|test| self.filter(test, &mut scope))?;
 
-        scope.aggregates = Some(Vec::new());
-        let Items { names, exprs: mut outputs, sources } = self.items(&select.projection, &mut scope)?;
+        (scope.aggregates, scope.windows) = (Some(Vec::new()), Some(Vec::new()));
+        let Items { names, exprs: mut outputs, mut sources } = self.items(&select.projection, &mut scope)?;
         let aliases: Vec<(String, Expr)> = names.iter().cloned().zip(outputs.iter().cloned()).collect();
         // Inside an expression of GROUP BY, a column comes before an alias of its name. Elsewhere the alias does.
         scope.aliases = aliases.iter().filter(|(name, _)| scope.column(name).is_none()).cloned().collect();
-        let keys = self.group_keys(&select.group_by, &names, &outputs, &mut scope)?;
+        let groups = self.group_by(&select.group_by, &names, &outputs, &mut scope)?;
         scope.aliases = aliases;
-        let having = select.having.as_ref().map(|test| self.expr(test, &mut scope)).transpose()?;
-        let mut order = self.sort_keys(ending.order, &outputs, &mut scope)?;
+        let mut qualify = select.qualify.as_ref().map_or(Ok(Expr::TRUE), |test| self.condition(test, &mut scope))?;
+        let mut order = self.sort_keys(ending.order, Some(&outputs), &mut scope)?;
+        let mut windows = scope.windows.take().unwrap_or_default();
+        let having = select.having.as_ref().map(|test| self.condition(test, &mut scope)).transpose()?;
         let aggregates = scope.aggregates.take().unwrap_or_default();
 
+        // A correlated subquery does everything once for each outer value.
+        let outer_columns: Vec<Expr> = (0..scope.columns.len())
+            .filter(|&index| scope.columns[index].origin == Origin::Outer)
+            .map(|index| scope.expr(index))
+            .collect();
+        windows.iter_mut().for_each(|window| window.partition.extend(outer_columns.iter().cloned()));
+        outputs.extend(outer_columns);
+        sources.resize(outputs.len(), None);
+
         let mut tie_breakers = Vec::new();
-        if keys.is_some() || having.is_some() || !aggregates.is_empty() {
-            let groups = Groups { scope: &scope, keys: keys.unwrap_or_default(), aggregates };
-            plan = plan.aggregate(groups.keys.clone(), groups.aggregates.clone())?;
-            tie_breakers = plan.columns()[..groups.keys.len()].to_vec();
-            for (output, source) in outputs.iter_mut().zip(sources) {
-                *output = groups.rebase(output, source)?;
-            }
+        if groups.is_some() || having.is_some() || !aggregates.is_empty() || !scope.groupings.is_empty() {
+            let mut groups = groups.unwrap_or_default();
+            self.group(&mut groups, aggregates, &mut scope, outer.as_ref().map(|outer| &outer.plan))?;
+            tie_breakers = groups.order(&scope.plan);
+            let rebase = |expr: &Expr, source| groups.rebase(expr, source, &scope.columns);
+            outputs =
+                outputs.iter().zip(sources).map(|(output, source)| rebase(output, source)).collect::<Result<_>>()?;
             for (key, source) in order.iter_mut().zip(ending.order) {
-                key.expr = groups.rebase(&key.expr, Some(&source.expr))?;
+                key.expr = rebase(&key.expr, Some(&source.expr))?;
             }
-            if let Some(test) = having {
-                plan = plan.filter(groups.rebase(&test, select.having.as_ref())?)?;
+            windows =
+                windows.iter().map(|window| window.try_map_exprs(|expr| rebase(expr, None))).collect::<Result<_>>()?;
+            qualify = rebase(&qualify, select.qualify.as_ref())?;
+            let having = rebase(&having.unwrap_or(Expr::TRUE), select.having.as_ref())?;
+            if crate::scope::has_later_result(&having) {
+                return Err(Error::invalid("HAVING cannot use a window function; use QUALIFY"));
+            }
+            scope.change(|plan| plan.filter(having))?;
+        }
+        let mut plan = std::mem::take(&mut scope.plan);
+        if !windows.is_empty() {
+            self.spend(WINDOW_NODES * windows.len())?;
+            let results;
+            (plan, results) = window::apply(plan, &windows, &std::mem::take(&mut tie_breakers))?;
+            for expr in outputs.iter_mut().chain(order.iter_mut().map(|key| &mut key.expr)).chain([&mut qualify]) {
+                *expr = expr.substitute(&mut |index, ty| {
+                    index.checked_sub(WINDOWS).map_or(Expr::column(index, ty), |window| results[window].clone())
+                });
             }
         }
+        plan = plan.filter(qualify)?;
         if select.distinct == Some(Distinct::Distinct) {
-            let groups = Groups { scope: &scope, keys: outputs, aggregates: Vec::new() };
+            let groups = Groups::of(outputs);
             for (key, source) in order.iter_mut().zip(ending.order) {
                 let not_selected = |_| {
                     at(Error::invalid("with DISTINCT, ORDER BY may use only the select list"), start_of(&source.expr))
                 };
-                key.expr = groups.rebase(&key.expr, None).map_err(not_selected)?;
+                key.expr = groups.rebase(&key.expr, None, &[]).map_err(not_selected)?;
             }
             plan = plan.aggregate(groups.keys, Vec::new())?;
             (outputs, tie_breakers) = (plan.columns(), plan.columns());
         }
-        // Druid returns groups in the order of their keys, where nothing else decides.
         if ending.is_order_seen || !order.is_empty() {
             order.extend(tie_breakers.into_iter().map(|key| SortKey::new(key, false)));
         }
-        Ok(Relation { names, plan: Plan::select(plan, outputs, order, ending.offset, ending.count)? })
+        let plan = match outer {
+            Some(_) => limit_each(plan, outputs[names.len()..].to_vec(), order, ending)?.project(outputs)?,
+            None => plan.select(outputs, order, ending.offset, ending.count)?,
+        };
+        Ok(Relation { names, plan })
+    }
+
+    /// Parts with subqueries come last, so that those are run only for rows that pass the others.
+    fn filter(&mut self, test: &ast::Expr, scope: &mut Scope) -> Result<()> {
+        let (mut parts, mut rest) = (Vec::new(), test);
+        while let ast::Expr::BinaryOp { left, op: BinaryOperator::And, right } = rest {
+            parts.push(&**right);
+            rest = left;
+        }
+        let (with_subqueries, plain): (Vec<_>, Vec<_>) =
+            parts.into_iter().chain([rest]).rev().partition(|part| has_subquery(part));
+        for parts in [&plain[..]].into_iter().chain(with_subqueries.chunks(1)) {
+            let tests = parts.iter().map(|part| self.condition(part, scope)).collect::<Result<Vec<_>>>()?;
+            scope.change(|plan| plan.filter(Expr::and(tests))).map_err(|error| at(error, start_of(test)))?;
+        }
+        Ok(())
     }
 
     fn items<'a>(&mut self, list: &'a [SelectItem], scope: &mut Scope) -> Result<Items<'a>> {
@@ -83,12 +136,12 @@ impl Binder<'_> {
                 SelectItem::ExprWithAlias { expr, alias } => (expr, Some(alias.value.clone())),
                 SelectItem::UnnamedExpr(expr) => (expr, own_name(expr)),
                 SelectItem::Wildcard(options) => {
-                    items.add_all(scope, options)?;
+                    items.add_all(scope, &scope.star, options)?;
                     continue;
                 }
                 SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table), options) => {
-                    idents(table).last().map(|table| scope.check_table(table)).transpose()?;
-                    items.add_all(scope, options)?;
+                    let columns = idents(table).last().map(|table| scope.columns_of(table)).transpose()?;
+                    items.add_all(scope, &columns.unwrap_or_default(), options)?;
                     continue;
                 }
                 other => {
@@ -104,90 +157,62 @@ impl Binder<'_> {
         }
         Ok(items)
     }
-
-    /// `None` if there is no `GROUP BY`.
-    fn group_keys(
-        &mut self,
-        group_by: &GroupByExpr,
-        names: &[String],
-        outputs: &[Expr],
-        scope: &mut Scope,
-    ) -> Result<Option<Vec<Expr>>> {
-        let GroupByExpr::Expressions(sources, modifiers) = group_by else {
-            return Err(Error::unsupported("GROUP BY ALL"));
-        };
-        refuse(&[(!modifiers.is_empty(), "ROLLUP, CUBE or GROUPING SETS")])?;
-        let mut keys = Vec::new();
-        for source in sources
-            .iter()
-            .flat_map(|source| if let ast::Expr::Tuple(parts) = source { parts } else { std::slice::from_ref(source) })
-        {
-            let width = scope.columns.len();
-            let has_aggregate = |expr: &Expr| {
-                let mut is_found = false;
-                expr.for_each_column(&mut |index| is_found |= index >= width);
-                is_found
-            };
-            let is_named = |name: &String| matches!(source, ast::Expr::Identifier(ident) if ident.value == *name);
-            let aliased = names
-                .iter()
-                .position(is_named)
-                .map(|item| outputs[item].clone())
-                .filter(|output| !has_aggregate(output));
-            let key = aliased.map_or_else(|| self.ordinal_or_expr(source, outputs, scope), Ok)?;
-            if has_aggregate(&key) {
-                return Err(at(Error::invalid("an aggregate cannot be grouped by"), start_of(source)));
-            }
-            position_or_push(&mut keys, key);
-        }
-        Ok((!sources.is_empty()).then_some(keys))
-    }
 }
 
 impl Items<'_> {
-    fn add_all(&mut self, scope: &Scope, options: &WildcardAdditionalOptions) -> Result<()> {
+    fn add_all(&mut self, scope: &Scope, columns: &[usize], options: &WildcardAdditionalOptions) -> Result<()> {
         refuse(&[(*options != WildcardAdditionalOptions::default(), "a modifier after *")])?;
-        for (index, column) in scope.columns.iter().enumerate() {
-            self.names.push(column.name.clone());
-            self.exprs.push(Expr::column(index, column.ty));
+        let mut taken: std::collections::HashSet<String> = self.names.iter().cloned().collect();
+        for &index in columns {
+            // As in Druid, a name that is taken gets a number.
+            let name = &scope.columns[index].name;
+            let mut names = [name.clone()].into_iter().chain((0..).map(|number| format!("{name}{number}")));
+            self.names.extend(names.find(|name| taken.insert(name.clone())));
+            self.exprs.push(scope.expr(index));
             self.sources.push(None);
         }
         Ok(())
     }
 }
 
-fn own_name(expr: &ast::Expr) -> Option<String> {
+fn has_subquery(expr: &ast::Expr) -> bool {
+    use ast::Expr::{Exists, InSubquery, Subquery};
+    let visit = |part: &ast::Expr| {
+        if matches!(part, Subquery(_) | InSubquery { .. } | Exists { .. }) {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
+    };
+    ast::visit_expressions(expr, visit).is_break()
+}
+
+/// Applies a correlated subquery's limit to the rows of each outer value.
+fn limit_each(
+    plan: Plan,
+    outer: Vec<Expr>,
+    order: Vec<SortKey>,
+    &Ending { offset, count, .. }: &Ending,
+) -> Result<Plan> {
+    if offset == 0 && count.is_none() {
+        return Ok(plan);
+    }
+    let number = Expr::column(plan.types().len(), Type::Long);
+    let is = |comparison, bound: usize| {
+        number.clone().compare(comparison, Expr::literal(bound.min(i64::MAX as usize) as i64))
+    };
+    let last = offset.saturating_add(count.unwrap_or(usize::MAX));
+    window::numbered(plan, outer, order)?
+        .filter(Expr::and([is(Comparison::Greater, offset)?, is(Comparison::LessOrEqual, last)?]))
+}
+
+pub(crate) fn own_name(expr: &ast::Expr) -> Option<String> {
     match expr {
         ast::Expr::Identifier(name) => Some(name.value.clone()),
         ast::Expr::CompoundIdentifier(path) => path.last().map(|name| name.value.clone()),
         ast::Expr::Function(call) if call.args == ast::FunctionArguments::None => Some(call.name.to_string()),
         ast::Expr::Nested(inner) => own_name(inner),
         _ => None,
-    }
-}
-
-struct Groups<'a> {
-    scope: &'a Scope,
-    keys: Vec<Expr>,
-    aggregates: Vec<Aggregate>,
-}
-
-impl Groups<'_> {
-    /// Turns an expression over the rows and aggregates into one over the groups.
-    fn rebase(&self, expr: &Expr, source: Option<&ast::Expr>) -> Result<Expr> {
-        let width = self.scope.columns.len();
-        expr.rewrite(&mut |part| match (self.keys.iter().position(|key| key == part), part.as_column()) {
-            _ if part.as_literal().is_some() => Ok(None),
-            (Some(key), _) => Ok(Some(Expr::column(key, part.ty().single()))),
-            (None, Some(index)) if index >= width => Ok(Some(Expr::column(self.keys.len() + index - width, part.ty()))),
-            (None, Some(index)) => {
-                let name = quoted(&self.scope.columns[index].name);
-                let error =
-                    Error::invalid(format!("column {name} is not being grouped; add it to GROUP BY, or aggregate it"));
-                Err(at(error, source.map_or(Span::empty(), start_of)))
-            }
-            (None, None) => Ok(None),
-        })
     }
 }
 
@@ -204,7 +229,5 @@ fn refuse_other_dialects(select: &Select) -> Result<()> {
             !select.cluster_by.is_empty() || !select.distribute_by.is_empty() || !select.sort_by.is_empty(),
             "CLUSTER, DISTRIBUTE or SORT BY",
         ),
-        (!select.named_window.is_empty(), "WINDOW"),
-        (select.qualify.is_some(), "QUALIFY"),
     ])
 }

@@ -130,10 +130,9 @@ impl Settings {
             }
             // Kafka's own topics, which a loose pattern would match, are not data.
             if !matches!(topic.name(), "__consumer_offsets" | "__transaction_state" | "__share_group_state") {
-                topic
-                    .partitions()
-                    .iter()
-                    .for_each(|partition| drop(partitions.add_partition(topic.name(), partition.id())));
+                for partition in topic.partitions() {
+                    partitions.add_partition(topic.name(), partition.id());
+                }
             }
         }
         if partitions.count() == 0 {

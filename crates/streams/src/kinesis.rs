@@ -341,7 +341,7 @@ fn add(record: &Record, origin: &Arc<Origin>, batch: &mut Messages) {
         Some(Aggregate { keys, records }) => {
             records.iter().for_each(|part| push(keys.get(part.key_index as usize).map(String::as_str), &part.data))
         }
-        None => push(record.partition_key().into(), data),
+        None => push(record.partition_key(), data),
     }
 }
 

@@ -1,6 +1,6 @@
 //! Arrow columns to JSON text, with no tree of values in between.
 
-use arrow::array::{Array, AsArray, BinaryArray, BooleanArray, ListArray, StringArray};
+use arrow::array::{Array, AsArray, BinaryArray, BooleanArray, LargeStringArray, ListArray, StringArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{Float32Type, Float64Type, Int64Type};
 use base64::Engine;
@@ -25,6 +25,8 @@ enum Cells<'a> {
     String(&'a StringArray),
     MultiString(&'a ListArray),
     Bytes(&'a BinaryArray),
+    Json(&'a LargeStringArray),
+    Array(&'a [i64], Box<CellWriter<'a>>),
 }
 
 impl<'a> CellWriter<'a> {
@@ -39,6 +41,11 @@ impl<'a> CellWriter<'a> {
             Type::String => Cells::String(array.as_string()),
             Type::MultiString => Cells::MultiString(array.as_list()),
             Type::HyperUnique => Cells::Bytes(array.as_binary()),
+            Type::Json => Cells::Json(array.as_string()),
+            Type::Array(_) => {
+                let (lists, element) = (array.as_list::<i64>(), ty.element().expect("it is an array"));
+                Cells::Array(lists.value_offsets(), Box::new(Self::new(lists.values(), element, zone)))
+            }
         };
         Self { cells, nulls: array.nulls() }
     }
@@ -59,6 +66,10 @@ impl<'a> CellWriter<'a> {
             Cells::Double(values) => in_quotes(out, |out| write_java(values[row], out)),
             Cells::String(values) => write_string(values.value(row), out),
             Cells::Bytes(values) => write_string(&BASE64_STANDARD.encode(values.value(row)), out),
+            Cells::Json(values) => out.extend_from_slice(values.value(row).as_bytes()),
+            Cells::Array(offsets, items) => {
+                write_array(offsets[row]..offsets[row + 1], out, |item, out| items.write(item as usize, out))
+            }
             Cells::MultiString(lists) => {
                 let items = CellWriter::new(lists.values(), Type::String, &Zone::UTC);
                 let range = lists.value_offsets()[row] as usize..lists.value_offsets()[row + 1] as usize;

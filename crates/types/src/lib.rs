@@ -3,10 +3,12 @@
 mod batch;
 mod budget;
 mod cancel;
+pub mod document;
 mod error;
 mod fail_point;
 mod interner;
 pub mod json;
+mod json_path;
 pub mod json_writer;
 pub mod number;
 mod prefetch;
@@ -21,10 +23,11 @@ pub use cancel::Cancel;
 pub use error::{Error, ErrorKind, Place, Result, quoted};
 pub use fail_point::fail_point;
 pub use interner::Interner;
+pub use json_path::{JsonPath, PathStep};
 pub use prefetch::prefetch;
 pub use schema::{Column, TIME_COLUMN, Type};
 pub use suggest::{did_you_mean, nearest};
-pub use value::Value;
+pub use value::{Value, arrays};
 
 /// A name as one segment of a URL's path.
 pub fn path_segment(name: &str) -> String {

@@ -25,6 +25,27 @@ pub enum Type {
     /// A timestamp at the start of a day.
     Date,
     HyperUnique,
+    /// A document, held as compact text.
+    Json,
+    Array(ArrayType),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ArrayType {
+    /// 1 for an array of plain values, 2 for an array of those, and so on.
+    depth: u8,
+    leaf: Leaf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Leaf {
+    Null,
+    Boolean,
+    Long,
+    Double,
+    String,
+    Json,
 }
 
 impl Type {
@@ -37,6 +58,54 @@ impl Type {
             Self::String => DataType::Utf8,
             Self::MultiString => DataType::List(Self::String.list_item()),
             Self::HyperUnique => DataType::Binary,
+            // The wide kinds keep these apart from strings and multi-value strings.
+            Self::Json => DataType::LargeUtf8,
+            Self::Array(_) => DataType::LargeList(self.element().expect("it is an array").list_item()),
+        }
+    }
+
+    /// The type of an array of such values. In one, as in Druid, a time is a long and a float is a double.
+    pub fn array_of(self) -> Self {
+        let leaf = match self {
+            Self::Array(array) => return Self::Array(ArrayType { depth: array.depth.saturating_add(1), ..array }),
+            Self::Null => Leaf::Null,
+            Self::Boolean => Leaf::Boolean,
+            Self::Long | Self::Timestamp | Self::Date => Leaf::Long,
+            Self::Float | Self::Double => Leaf::Double,
+            Self::String | Self::MultiString | Self::HyperUnique => Leaf::String,
+            Self::Json => Leaf::Json,
+        };
+        Self::Array(ArrayType { depth: 1, leaf })
+    }
+
+    /// `None` unless this is an array.
+    pub fn element(self) -> Option<Self> {
+        let Self::Array(ArrayType { depth, leaf }) = self else { return None };
+        Some(match leaf {
+            _ if depth > 1 => Self::Array(ArrayType { depth: depth - 1, leaf }),
+            Leaf::Null => Self::Null,
+            Leaf::Boolean => Self::Boolean,
+            Leaf::Long => Self::Long,
+            Leaf::Double => Self::Double,
+            Leaf::String => Self::String,
+            Leaf::Json => Self::Json,
+        })
+    }
+
+    pub fn is_nested(self) -> bool {
+        matches!(self, Self::Json | Self::Array(_))
+    }
+
+    /// The type of a column that is read from a segment or is on its way into one.
+    pub fn of_stored(arrow: &DataType) -> Self {
+        match arrow {
+            DataType::Float32 => Self::Float,
+            DataType::Float64 => Self::Double,
+            DataType::Utf8 => Self::String,
+            DataType::Binary => Self::HyperUnique,
+            DataType::LargeUtf8 => Self::Json,
+            DataType::LargeList(item) => Self::of_stored(item.data_type()).array_of(),
+            _ => Self::Long,
         }
     }
 
@@ -69,6 +138,10 @@ impl Type {
             _ if self == other => self,
             (Null, known) | (known, Null) => known,
             (HyperUnique, _) | (_, HyperUnique) => return None,
+            (Json, _) | (_, Json) => Json,
+            (Array(_), _) | (_, Array(_)) => {
+                self.element().unwrap_or(self).unify(other.element().unwrap_or(other))?.array_of()
+            }
             (MultiString, _) | (_, MultiString) => MultiString,
             (String, _) | (_, String) => String,
             (Float | Double, _) | (_, Float | Double) => Double,
@@ -78,32 +151,41 @@ impl Type {
     }
 
     /// The name that native queries use.
-    pub fn native_name(self) -> &'static str {
-        match self {
+    pub fn native_name(self) -> String {
+        let name = match self {
+            Self::Array(_) => return format!("ARRAY<{}>", self.element().expect("it is an array").native_name()),
+            Self::Json => "COMPLEX<json>",
             Self::Boolean | Self::Long | Self::Timestamp | Self::Date => "LONG",
             Self::Float => "FLOAT",
             Self::Double => "DOUBLE",
             Self::Null | Self::String | Self::MultiString => "STRING",
             Self::HyperUnique => "COMPLEX<hyperUnique>",
-        }
+        };
+        name.into()
     }
 
-    pub fn sql_name(self) -> &'static str {
-        match self {
+    pub fn sql_name(self) -> String {
+        let name = match self {
+            Self::Array(_) => "ARRAY",
             Self::Null => "NULL",
             Self::Boolean => "BOOLEAN",
             Self::Long => "BIGINT",
             Self::String | Self::MultiString => "VARCHAR",
             Self::Timestamp => "TIMESTAMP",
             Self::Date => "DATE",
-            Self::Float | Self::Double | Self::HyperUnique => self.native_name(),
-        }
+            Self::Float | Self::Double | Self::HyperUnique | Self::Json => return self.native_name(),
+        };
+        name.into()
     }
 }
 
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::MultiString { "multi-value VARCHAR" } else { self.sql_name() })
+        match self.element() {
+            Some(element) => write!(f, "{element} ARRAY"),
+            None if *self == Self::MultiString => f.write_str("multi-value VARCHAR"),
+            None => f.write_str(&self.sql_name()),
+        }
     }
 }
 

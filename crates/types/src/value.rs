@@ -1,11 +1,12 @@
 //! One value, for literals and small tables. Anything that handles many rows uses Arrow arrays.
 
+use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::*;
-use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::datatypes::{DataType, Field, Float32Type, Float64Type, Int64Type};
 
 use crate::Type;
 
@@ -18,7 +19,10 @@ pub enum Value {
     Double(f64),
     String(Arc<str>),
     Bytes(Arc<[u8]>),
+    /// An array, or the values of a multi-value string.
     List(Arc<[Value]>),
+    /// Compact text.
+    Json(Arc<str>),
 }
 
 impl Value {
@@ -46,6 +50,36 @@ impl Value {
         if let Self::String(value) = self { Some(value) } else { None }
     }
 
+    pub fn as_list(&self) -> Option<&[Self]> {
+        if let Self::List(items) = self { Some(items) } else { None }
+    }
+
+    /// Orders values of one type. Null is the lowest, also inside an array.
+    pub fn compare(&self, other: &Self) -> Ordering {
+        match (self, other) {
+            (Self::String(a), Self::String(b)) | (Self::Json(a), Self::Json(b)) => a.cmp(b),
+            (Self::List(a), Self::List(b)) => a
+                .iter()
+                .zip(&**b)
+                .map(|(a, b)| a.compare(b))
+                .find(|order| order.is_ne())
+                .unwrap_or(a.len().cmp(&b.len())),
+            _ => (!self.is_null(), self.order_key()).cmp(&(!other.is_null(), other.order_key())),
+        }
+    }
+
+    /// With what it points to.
+    pub fn size_bytes(&self) -> usize {
+        const SHARING_BYTES: usize = 16;
+        size_of::<Self>()
+            + match self {
+                Self::String(text) | Self::Json(text) => SHARING_BYTES + text.len(),
+                Self::Bytes(bytes) => SHARING_BYTES + bytes.len(),
+                Self::List(items) => SHARING_BYTES + items.iter().map(Self::size_bytes).sum::<usize>(),
+                _ => 0,
+            }
+    }
+
     /// For a number, time or boolean: an integer that sorts as the value does among those of its type.
     pub fn order_key(&self) -> Option<i64> {
         match self {
@@ -65,7 +99,10 @@ impl Value {
             Self::Double(_) => Type::Double,
             Self::String(_) => Type::String,
             Self::Bytes(_) => Type::HyperUnique,
-            Self::List(_) => Type::MultiString,
+            Self::List(items) => {
+                items.iter().fold(Type::Null, |common, item| common.unify(item.ty()).unwrap_or(common)).array_of()
+            }
+            Self::Json(_) => Type::Json,
         }
     }
 
@@ -80,12 +117,16 @@ impl Value {
             DataType::Float64 => Self::Double(array.as_primitive::<Float64Type>().value(row)),
             DataType::Utf8 => array.as_string::<i32>().value(row).into(),
             DataType::Binary => Self::Bytes(array.as_binary::<i32>().value(row).into()),
-            DataType::List(_) => {
-                let items = array.as_list::<i32>().value(row);
-                Self::List((0..items.len()).map(|item| Self::from_array(&items, item)).collect())
-            }
+            DataType::LargeUtf8 => Self::Json(array.as_string::<i64>().value(row).into()),
+            DataType::List(_) => Self::from_list(array.as_list::<i32>(), row),
+            DataType::LargeList(_) => Self::from_list(array.as_list::<i64>(), row),
             other => unreachable!("no type of ours is held as {other}"),
         }
+    }
+
+    fn from_list<O: OffsetSizeTrait>(lists: &GenericListArray<O>, row: usize) -> Self {
+        let items = lists.value_offsets()[row].as_usize()..lists.value_offsets()[row + 1].as_usize();
+        Self::List(items.map(|item| Self::from_array(lists.values(), item)).collect())
     }
 
     /// Builds a column from values that are null or of type `ty`.
@@ -102,9 +143,20 @@ impl Value {
             Type::HyperUnique => Arc::new(BinaryArray::from_iter(
                 values.map(|value| if let Self::Bytes(bytes) = value { Some(bytes) } else { None }),
             )),
+            Type::Json => Arc::new(LargeStringArray::from_iter(
+                values.map(|value| if let Self::Json(text) = value { Some(text) } else { None }),
+            )),
+            Type::Array(_) => {
+                let rows: Vec<Option<&[Self]>> = values.map(Self::as_list).collect();
+                let items: Vec<&Self> = rows.iter().copied().flatten().flatten().collect();
+                let offsets = OffsetBuffer::from_lengths(rows.iter().map(|row| row.map_or(0, <[Self]>::len)));
+                let nulls = rows.iter().map(Option::is_some).collect();
+                arrays(offsets, Self::to_array(items, ty.element().expect("it is an array")), Some(nulls))
+            }
             Type::MultiString => {
                 let rows: Vec<&[Self]> = values
-                    .map(|value| if let Self::List(items) = value { items } else { std::slice::from_ref(value) })
+                    .map(|value| value.as_list().unwrap_or(std::slice::from_ref(value)))
+                    .map(|row| if row.is_empty() { &[Self::Null] } else { row })
                     .collect();
                 let items = Arc::new(StringArray::from_iter(rows.iter().copied().flatten().map(Self::as_str)));
                 let offsets = OffsetBuffer::from_lengths(rows.iter().map(|row| row.len()));
@@ -123,6 +175,12 @@ impl Value {
     }
 }
 
+/// A column of arrays.
+pub fn arrays(offsets: OffsetBuffer<i64>, elements: ArrayRef, nulls: Option<NullBuffer>) -> ArrayRef {
+    let item = Arc::new(Field::new_list_field(elements.data_type().clone(), true));
+    Arc::new(LargeListArray::new(item, offsets, elements, nulls.filter(|nulls| nulls.null_count() > 0)))
+}
+
 /// Literals are equal when they are the same literal, so NaN equals itself.
 impl PartialEq for Value {
     fn eq(&self, other: &Self) -> bool {
@@ -131,7 +189,7 @@ impl PartialEq for Value {
             (Self::Boolean(a), Self::Boolean(b)) => a == b,
             (Self::Long(a), Self::Long(b)) => a == b,
             (Self::Double(a), Self::Double(b)) => a.to_bits() == b.to_bits(),
-            (Self::String(a), Self::String(b)) => a == b,
+            (Self::String(a), Self::String(b)) | (Self::Json(a), Self::Json(b)) => a == b,
             (Self::Bytes(a), Self::Bytes(b)) => a == b,
             (Self::List(a), Self::List(b)) => a == b,
             _ => false,
@@ -148,7 +206,7 @@ impl Hash for Value {
             Self::Boolean(value) => value.hash(state),
             Self::Long(value) => value.hash(state),
             Self::Double(value) => value.to_bits().hash(state),
-            Self::String(value) => value.hash(state),
+            Self::String(value) | Self::Json(value) => value.hash(state),
             Self::Bytes(value) => value.hash(state),
             Self::List(value) => value.hash(state),
         }

@@ -85,6 +85,11 @@ fn sql_errors() {
 }
 
 #[test]
+fn scalar() {
+    run_file("scalar.txt");
+}
+
+#[test]
 fn native() {
     run_file("native.txt");
 }
@@ -92,4 +97,14 @@ fn native() {
 #[test]
 fn specs() {
     run_file("specs.txt");
+}
+
+#[test]
+fn relational() {
+    run_file("relational.txt");
+}
+
+#[test]
+fn nested() {
+    run_file("nested.txt");
 }

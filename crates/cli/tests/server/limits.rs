@@ -3,7 +3,7 @@ use serde_json::json;
 use crate::harness::{Server, assert_mentions, lines, request, task};
 
 #[test]
-fn with_little_memory_loads_groupings_and_sorts_spill_and_stay_right() {
+fn with_little_memory_loads_groupings_sorts_and_joins_spill_and_stay_right() {
     const ROWS: i64 = 400_000;
     let server = Server::start(&["--memory-limit", "64MiB"]);
     let key = |n: i64| format!("{:060}", n * 7919 % (ROWS / 2));
@@ -19,6 +19,24 @@ fn with_little_memory_loads_groupings_and_sorts_spill_and_stay_right() {
     assert_eq!(server.sql(&format!("SELECT COUNT(*), SUM(total) FROM ({grouped})")), json!([[ROWS / 2, total]]));
     let last = server.sql(&format!("SELECT k || k || k FROM t ORDER BY 1 OFFSET {}", ROWS / 2 - 1));
     assert_eq!(last, json!([[format!("{:060}", ROWS / 2 - 1).repeat(3)]]));
+    let joined = "SELECT COUNT(*), COUNT(a.k), COUNT(b.k) FROM t a FULL JOIN t b ON a.k = b.k AND MOD(a.n, 4) = MOD(b.n, 4) AND MOD(a.n + b.n, 8) = 0";
+    assert_eq!(server.sql(joined), json!([[ROWS * 3 / 4, ROWS / 2, ROWS / 2]]));
+    let reply = server.query("SELECT MAX(r) FROM (SELECT RANK() OVER (ORDER BY k) AS r FROM t)", json!({}));
+    assert_mentions(&reply.message(), &["needs more memory"]);
+}
+
+#[test]
+fn explain_analyze_tells_what_was_pruned_and_read() {
+    let server = Server::start(&[]);
+    server
+        .load(&task("t", &lines((0..96).map(|hour: i64| json!({"ts": hour * 3_600_000, "n": hour}))), json!({})))
+        .unwrap();
+    let plan =
+        server.sql("EXPLAIN ANALYZE SELECT n FROM t WHERE __time >= TIMESTAMP '1970-01-03 12:00:00' AND MOD(n, 2) = 0");
+    let analysis = &serde_json::from_str::<serde_json::Value>(plan[0][0].as_str().unwrap()).unwrap()[0]["analysis"];
+    let counts =
+        ["segmentsRead", "segmentsPruned", "rowsRead", "rowsReturned"].map(|key| analysis[key].as_u64().unwrap());
+    assert_eq!(counts, [2, 2, 36, 18]);
 }
 
 #[test]
@@ -49,7 +67,10 @@ fn sql_past_a_limit_is_refused_and_long_lists_are_not() {
             format!("SELECT {}x{} FROM (VALUES (1)) AS t (x)", "COALESCE(".repeat(30), ", 1)".repeat(30)),
             "expands to over",
         ),
-        (format!("WITH t0 AS (SELECT 1){doubling} SELECT * FROM t39"), "expand to over"),
+        (format!("WITH t0 AS (SELECT 1){doubling} SELECT * FROM t39"), "expands to over"),
+        (format!("SELECT 1 FROM (SELECT 1){}", ", (SELECT 1)".repeat(5000)), "expands to over"),
+        (format!("SELECT 1{}", " UNION SELECT 1".repeat(5000)), "expands to over"),
+        (format!("SELECT 1 GROUP BY CUBE (1{})", ", 1".repeat(40)), "over 4096 grouping sets"),
     ] {
         let reply = server.query(&sql, json!({}));
         assert_eq!(reply.status, 400);

@@ -1,5 +1,7 @@
 //! Aggregators, each written once over group numbers and typed columns.
 
+mod bits;
+mod collect;
 mod distinct;
 mod extreme;
 mod hyper_unique;
@@ -11,23 +13,7 @@ use arrow::buffer::NullBuffer;
 use ogham_types::{Error, Result, Type, prefetch};
 
 pub use self::hyper_unique::estimate;
-use crate::Expr;
-
-/// The names under which SQL calls aggregators.
-pub const SQL_NAMES: [&str; 12] = [
-    "COUNT",
-    "SUM",
-    "MIN",
-    "MAX",
-    "AVG",
-    "APPROX_COUNT_DISTINCT",
-    "APPROX_COUNT_DISTINCT_BUILTIN",
-    "EARLIEST",
-    "EARLIEST_BY",
-    "LATEST",
-    "LATEST_BY",
-    "ANY_VALUE",
-];
+use crate::{Expr, true_rows};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Aggregator {
@@ -46,6 +32,12 @@ pub enum Aggregator {
     HyperUnique,
     /// Builds a sketch of all its arguments' values, hashed as Druid's `cardinality` hashes them.
     Cardinality,
+    /// Gives an array of the values.
+    Collect,
+    CollectDistinct,
+    BitAnd,
+    BitOr,
+    BitXor,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -98,7 +90,8 @@ impl Aggregate {
             (_, Type::MultiString) => {
                 return Err(Error::unsupported("this aggregate of a multi-value string"));
             }
-            (Sum, Type::Long | Type::Boolean | Type::Null) => (Type::Long, Type::Long),
+            (Collect | CollectDistinct, _) => (input.array_of().element().expect("it is an array"), input.array_of()),
+            (Sum, Type::Long | Type::Boolean | Type::Null) | (BitAnd | BitOr | BitXor, _) => (Type::Long, Type::Long),
             (Sum, Type::Float) => (Type::Double, Type::Float),
             (Sum | Mean, _) => (Type::Double, Type::Double),
             (Min | Max | First | Last | Any, _) => (input, input),
@@ -140,8 +133,26 @@ impl Aggregate {
             CountDistinct => {
                 Box::<distinct::CountDistinct>::new(distinct::CountDistinct::new(self.args[0].ty().is_string()))
             }
+            Collect | CollectDistinct => Box::new(collect::Collect::new(self.ty, self.aggregator == CollectDistinct)),
+            BitAnd => Box::new(bits::Bits::new(|a, b| a & b)),
+            BitOr => Box::new(bits::Bits::new(|a, b| a | b)),
+            BitXor => Box::new(bits::Bits::new(|a, b| a ^ b)),
             HyperUnique | Cardinality => Box::new(hyper_unique::Sketches::new(self.aggregator == Cardinality)),
         }
+    }
+
+    /// Adds rows, of whose columns the arguments and the filter are expressions.
+    pub fn update(&self, accumulator: &mut dyn Accumulator, groups: Groups, columns: &[ArrayRef]) -> Result<()> {
+        let keep = self
+            .filter
+            .as_ref()
+            .map(|test| test.evaluate(columns, groups.rows()).map(|test| true_rows(&test)))
+            .transpose()?;
+        let evaluate = |arg: &Expr| {
+            keep.as_ref().map_or_else(|| arg.evaluate(columns, groups.rows()), |keep| arg.evaluate_where(keep, columns))
+        };
+        let args = self.args.iter().map(evaluate).collect::<Result<Vec<_>>>()?;
+        accumulator.update(groups, &args, keep.map(NullBuffer::new).as_ref())
     }
 
     /// Whether the accumulator knows which groups have had rows, given that its argument is never null.

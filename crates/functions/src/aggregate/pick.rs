@@ -37,7 +37,7 @@ impl Pick {
         if wins == Ordering::Greater {
             rows.reverse();
         }
-        let text_bytes = |value: &Value| value.as_str().map_or(0, |text| text.len() + 16);
+        let text_bytes = |value: &Value| value.size_bytes() - size_of::<Value>();
         for (row, group) in rows {
             let time = times.map_or(0, |times| times[row]);
             let is_better = |(kept_time, kept): &(i64, Value)| {
@@ -56,7 +56,7 @@ impl Pick {
 fn compare(values: &ArrayRef, row: usize, kept: &Value) -> Ordering {
     match values.as_string_opt::<i32>() {
         Some(texts) => texts.is_valid(row).then(|| texts.value(row)).cmp(&kept.as_str()),
-        None => Value::from_array(values, row).order_key().cmp(&kept.order_key()),
+        None => Value::from_array(values, row).compare(kept),
     }
 }
 

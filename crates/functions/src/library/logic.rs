@@ -26,35 +26,24 @@ pub(super) const FUNCTIONS: &[Definition] = &[
     },
     Definition {
         names: &["GREATEST"],
-        parameters: "value, …",
+        parameters: "[value], …",
         summary: "The greatest value. Nulls are left out.",
         example: ("GREATEST(1, NULL, 2.5)", "2.5"),
         bind: |args| extreme(args.args, Comparison::Greater),
     },
     Definition {
         names: &["LEAST"],
-        parameters: "value, …",
+        parameters: "[value], …",
         summary: "The least value. Nulls are left out.",
         example: ("LEAST('b', NULL, 'a')", r#""a""#),
         bind: |args| extreme(args.args, Comparison::Less),
     },
-    Definition {
-        names: &["MV_LENGTH"],
-        parameters: "values",
-        summary: "How many values a multi-value string has.",
-        example: ("MV_LENGTH('a')", "1"),
-        bind: |args| Ok(crate::multi_value::length(args.get(0))),
-    },
-    Definition {
-        names: &["MV_CONTAINS"],
-        parameters: "values, value",
-        summary: "Whether a multi-value string has the value.",
-        example: ("MV_CONTAINS('a', 'a')", "true"),
-        bind: |args| args.get(0).equals(args.get(1))?.over_values(),
-    },
 ];
 
 fn extreme(args: Vec<Expr>, beats: Comparison) -> Result<Expr> {
+    if args.is_empty() {
+        return Ok(Expr::NULL);
+    }
     let ty = common_type(&args)?;
     let (best, next) = (Expr::column(0, ty), Expr::column(1, ty));
     let wins = Expr::or([best.clone().is_null(), next.clone().compare(beats, best.clone())?]);

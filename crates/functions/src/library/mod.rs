@@ -1,9 +1,24 @@
-//! The named scalar functions. Each has its reference entry beside it, from which `docs/functions.md` is generated.
+//! The named functions. Each has its reference entry beside it, from which `docs/functions.md` is generated.
 
+pub mod aggregates;
+mod array;
+mod bitwise;
+mod edit;
+mod elapsed;
+mod float;
+mod format;
+mod ip;
+pub mod json;
 mod logic;
+mod multi_value;
 mod number;
+mod pattern;
+mod printf;
+mod rows;
 pub mod text;
 pub mod time;
+mod trigonometry;
+mod windows;
 
 use std::sync::Arc;
 
@@ -11,10 +26,13 @@ use arrow::array::{ArrayRef, AsArray};
 use ogham_types::time::Zone;
 use ogham_types::{Error, Result, Type, Value, did_you_mean, quoted};
 
+use self::aggregates::{Aggregation, Modifiers};
 pub use self::number::divide_or_zero;
+pub use self::pattern::like_any_pattern as like;
+use crate::window::{Frame, WindowFunction};
 use crate::{Expr, Kernel};
 
-pub struct Definition {
+pub struct Definition<Bind = fn(Args) -> Result<Expr>> {
     /// The name, then any other names.
     pub names: &'static [&'static str],
     /// Optional parameters are in brackets, and `…` repeats the last. The number of arguments is checked against this.
@@ -22,7 +40,14 @@ pub struct Definition {
     pub summary: &'static str,
     /// A SQL expression and its result as JSON, which the tests check.
     pub example: (&'static str, &'static str),
-    bind: fn(Args) -> Result<Expr>,
+    bind: Bind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Scalar,
+    Aggregate,
+    Window,
 }
 
 /// What a query's functions know of the query.
@@ -32,41 +57,88 @@ pub struct Clock {
     pub now_ms: i64,
 }
 
-pub const FAMILIES: [(&str, &[Definition]); 4] =
-    [("Time", time::FUNCTIONS), ("Text", text::FUNCTIONS), ("Numbers", number::FUNCTIONS), ("Other", logic::FUNCTIONS)];
+const FAMILIES: [(&str, &[Definition]); 15] = [
+    ("Time", time::FUNCTIONS),
+    ("Elapsed time", elapsed::FUNCTIONS),
+    ("Text", text::FUNCTIONS),
+    ("Editing text", edit::FUNCTIONS),
+    ("Patterns", pattern::FUNCTIONS),
+    ("Formatting and parsing", format::FUNCTIONS),
+    ("Numbers", number::FUNCTIONS),
+    ("Trigonometry", trigonometry::FUNCTIONS),
+    ("Floating point", float::FUNCTIONS),
+    ("Bits", bitwise::FUNCTIONS),
+    ("IP addresses", ip::FUNCTIONS),
+    ("Arrays", array::FUNCTIONS),
+    ("Multi-value strings", multi_value::FUNCTIONS),
+    ("JSON", json::FUNCTIONS),
+    ("Other", logic::FUNCTIONS),
+];
 
-fn definitions() -> impl Iterator<Item = &'static Definition> {
-    FAMILIES.iter().flat_map(|(_, definitions)| *definitions)
+/// Every function's entry in the reference, with its family.
+pub fn reference() -> impl Iterator<Item = (&'static str, Kind, Definition<()>)> {
+    let scalars = FAMILIES
+        .iter()
+        .flat_map(|(family, all)| all.iter().map(|definition| (*family, Kind::Scalar, definition.entry())));
+    let aggregates = aggregates::FUNCTIONS.iter().map(|definition| ("Aggregates", Kind::Aggregate, definition.entry()));
+    scalars
+        .chain(aggregates)
+        .chain(windows::FUNCTIONS.iter().map(|definition| ("Windows", Kind::Window, definition.entry())))
 }
 
-/// The function with this name, in any letter case.
-pub fn find(name: &str) -> Result<&'static Definition> {
-    definitions().find(|definition| definition.names.iter().any(|known| known.eq_ignore_ascii_case(name))).ok_or_else(
-        || {
-            let known = definitions().flat_map(|definition| definition.names).chain(&crate::aggregate::SQL_NAMES);
-            Error::invalid(format!(
-                "function {} is unknown or not implemented{}",
-                quoted(name),
-                did_you_mean(name, known.copied())
-            ))
-        },
-    )
+/// Names may be in any letter case.
+pub fn kind_of(name: &str) -> Result<Kind> {
+    reference().find(|(.., entry)| entry.is_named(name)).map(|(_, kind, _)| kind).ok_or_else(|| unknown(name))
 }
 
 pub fn call(name: &str, args: Vec<Expr>, clock: &Clock) -> Result<Expr> {
-    let definition = find(name)?;
+    bind(FAMILIES.iter().flat_map(|(_, all)| *all), name, args.len(), |bind| bind(Args { args, clock }))
+}
+
+pub fn aggregate(name: &str, args: Vec<Expr>, modifiers: &Modifiers, clock: &Clock) -> Result<Aggregation> {
+    bind(aggregates::FUNCTIONS, name, args.len(), |bind| bind(&Args { args, clock }, modifiers))
+}
+
+pub fn window(name: &str, args: Vec<Expr>, frame: Frame, clock: &Clock) -> Result<WindowFunction> {
+    bind(windows::FUNCTIONS, name, args.len(), |bind| bind(&Args { args, clock }, frame))
+}
+
+fn unknown(name: &str) -> Error {
+    let hint = did_you_mean(name, reference().flat_map(|(.., entry)| entry.names).copied());
+    Error::invalid(format!("function {} is unknown or not implemented{hint}", quoted(name)))
+}
+
+fn bind<B: 'static, T>(
+    definitions: impl IntoIterator<Item = &'static Definition<B>>,
+    name: &str,
+    count: usize,
+    apply: impl FnOnce(&B) -> Result<T>,
+) -> Result<T> {
+    let definition =
+        definitions.into_iter().find(|definition| definition.is_named(name)).ok_or_else(|| unknown(name))?;
     let parameters = definition.parameters.split(',').map(str::trim).filter(|parameter| !parameter.is_empty());
     let required = parameters.clone().filter(|parameter| !parameter.starts_with(['[', '…'])).count();
     let allowed = if definition.parameters.contains('…') { usize::MAX } else { parameters.count() };
-    let bound = if (required..=allowed).contains(&args.len()) {
-        (definition.bind)(Args { args, clock })
+    let bound = if (required..=allowed).contains(&count) {
+        apply(&definition.bind)
     } else {
-        Err(Error::invalid(format!("it cannot take {} arguments", args.len())))
+        Err(Error::invalid(format!("it cannot take {count} arguments")))
     };
     bound.map_err(|error| error.within(format_args!("{}({})", name.to_ascii_uppercase(), definition.parameters)))
 }
 
-struct Args<'a> {
+impl<B> Definition<B> {
+    fn is_named(&self, name: &str) -> bool {
+        self.names.iter().any(|known| known.eq_ignore_ascii_case(name))
+    }
+
+    fn entry(&self) -> Definition<()> {
+        let Self { names, parameters, summary, example, .. } = *self;
+        Definition { names, parameters, summary, example, bind: () }
+    }
+}
+
+pub struct Args<'a> {
     args: Vec<Expr>,
     clock: &'a Clock,
 }

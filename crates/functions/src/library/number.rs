@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, Float64Array, Int64Array};
+use arrow::array::{AsArray, Int64Array, PrimitiveArray};
 use arrow::compute::{binary, try_binary};
-use arrow::datatypes::{Float64Type, Int64Type};
+use arrow::datatypes::{ArrowPrimitiveType, Float64Type, Int64Type};
 use arrow::error::ArrowError;
 use ogham_types::{Error, Result, Type};
 
@@ -49,11 +49,25 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         bind: round,
     },
     Definition {
+        names: &["TRUNCATE", "TRUNC"],
+        parameters: "number, [digits]",
+        summary: "Drops what follows a number of decimal places.",
+        example: ("TRUNCATE(-2.678, 2)", "-2.67"),
+        bind: truncate,
+    },
+    Definition {
         names: &["SQRT"],
         parameters: "number",
         summary: "The square root.",
         example: ("SQRT(9)", "3.0"),
         bind: |args| of_double("sqrt", &args, f64::sqrt),
+    },
+    Definition {
+        names: &["CBRT"],
+        parameters: "number",
+        summary: "The cube root.",
+        example: ("CBRT(-8)", "-2.0"),
+        bind: |args| of_double("cbrt", &args, f64::cbrt),
     },
     Definition {
         names: &["EXP"],
@@ -77,6 +91,20 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         bind: |args| of_double("log10", &args, f64::log10),
     },
     Definition {
+        names: &["EXPM1"],
+        parameters: "number",
+        summary: "`EXP(number) - 1`, which stays precise near 0.",
+        example: ("EXPM1(0)", "0.0"),
+        bind: |args| of_double("expm1", &args, f64::exp_m1),
+    },
+    Definition {
+        names: &["LOG1P"],
+        parameters: "number",
+        summary: "`LN(1 + number)`, which stays precise near 0.",
+        example: ("LOG1P(0)", "0.0"),
+        bind: |args| of_double("log1p", &args, f64::ln_1p),
+    },
+    Definition {
         names: &["POWER"],
         parameters: "base, exponent",
         summary: "The base to this power.",
@@ -91,6 +119,13 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         bind: |args| args.get(0).arithmetic(Arithmetic::Remainder, args.get(1)),
     },
     Definition {
+        names: &["DIV"],
+        parameters: "dividend, divisor",
+        summary: "The quotient as an integer, with its fraction dropped.",
+        example: ("DIV(-7.5, 2)", "-3"),
+        bind: |args| args.get(0).arithmetic(Arithmetic::Divide, args.get(1))?.cast(Type::Long),
+    },
+    Definition {
         names: &["SAFE_DIVIDE"],
         parameters: "dividend, divisor",
         summary: "The quotient, or null where the divisor is 0.",
@@ -102,19 +137,31 @@ pub(super) const FUNCTIONS: &[Definition] = &[
     },
 ];
 
-fn of_double(name: &'static str, args: &Args, apply: fn(f64) -> f64) -> Result<Expr> {
-    let kernel = Kernel::new(name, move |args| {
-        Ok(Arc::new(args[0].as_primitive::<Float64Type>().unary::<_, Float64Type>(apply)))
-    });
-    Ok(kernel.call(vec![args.of_type(0, Type::Double)?], Type::Double))
+/// A kernel of one number, of Arrow type `A`, whose result is of type `R`.
+pub(super) fn unary_kernel<A: ArrowPrimitiveType, R: ArrowPrimitiveType>(
+    name: &'static str,
+    apply: fn(A::Native) -> R::Native,
+) -> Kernel {
+    Kernel::new(name, move |args| Ok(Arc::new(args[0].as_primitive::<A>().unary::<_, R>(apply))))
 }
 
-fn of_doubles(name: &'static str, left: Expr, right: Expr, apply: fn(f64, f64) -> f64) -> Result<Expr> {
-    let kernel = Kernel::new(name, move |args| {
-        let results: Float64Array =
-            binary(args[0].as_primitive::<Float64Type>(), args[1].as_primitive::<Float64Type>(), apply)?;
+/// A kernel of two numbers, whose result is of the type of the first.
+pub(super) fn binary_kernel<A: ArrowPrimitiveType, B: ArrowPrimitiveType>(
+    name: &'static str,
+    apply: fn(A::Native, B::Native) -> A::Native,
+) -> Kernel {
+    Kernel::new(name, move |args| {
+        let results: PrimitiveArray<A> = binary(args[0].as_primitive::<A>(), args[1].as_primitive::<B>(), apply)?;
         Ok(Arc::new(results))
-    });
+    })
+}
+
+pub(super) fn of_double(name: &'static str, args: &Args, apply: fn(f64) -> f64) -> Result<Expr> {
+    Ok(unary_kernel::<Float64Type, Float64Type>(name, apply).call(vec![args.of_type(0, Type::Double)?], Type::Double))
+}
+
+pub(super) fn of_doubles(name: &'static str, left: Expr, right: Expr, apply: fn(f64, f64) -> f64) -> Result<Expr> {
+    let kernel = binary_kernel::<Float64Type, Float64Type>(name, apply);
     Ok(kernel.call(vec![left.cast(Type::Double)?, right.cast(Type::Double)?], Type::Double))
 }
 
@@ -140,11 +187,7 @@ fn round(args: Args) -> Result<Expr> {
         });
         return Ok(kernel.call(vec![args.get(0), digits], Type::Long));
     }
-    let kernel = Kernel::new("round", |args| {
-        let rounded: Float64Array =
-            binary(args[0].as_primitive::<Float64Type>(), args[1].as_primitive::<Int64Type>(), round_double)?;
-        Ok(Arc::new(rounded))
-    });
+    let kernel = binary_kernel::<Float64Type, Int64Type>("round", round_double);
     Ok(kernel.call(vec![args.of_type(0, Type::Double)?, digits], Type::Double))
 }
 
@@ -155,7 +198,7 @@ fn round_whole(value: i64, zeros: i64) -> Option<i64> {
 }
 
 /// Druid rounds the digits that the number prints as, not its binary value, and makes finite what is not.
-fn round_double(value: f64, digits: i64) -> f64 {
+pub(super) fn round_double(value: f64, digits: i64) -> f64 {
     if !value.is_finite() {
         return if value.is_nan() { 0.0 } else { value.signum() * f64::MAX };
     }
@@ -166,4 +209,25 @@ fn round_double(value: f64, digits: i64) -> f64 {
     let whole = mantissa.replace('.', "").parse().expect("a double has at most 17 digits");
     let rounded = round_whole(whole, (-exponent).saturating_sub(digits)).expect("17 digits round to at most 18");
     format!("{rounded}e{exponent}").parse().expect("this is a number")
+}
+
+fn truncate(args: Args) -> Result<Expr> {
+    let (kernel, ty) = if args.get(0).ty() == Type::Long {
+        (binary_kernel::<Int64Type, Int64Type>("truncate", truncate_whole), Type::Long)
+    } else {
+        (binary_kernel::<Float64Type, Int64Type>("truncate", truncate_double), Type::Double)
+    };
+    Ok(kernel.call(vec![args.of_type(0, ty)?, args.or(1, Type::Long, 0)?], ty))
+}
+
+fn truncate_whole(value: i64, digits: i64) -> i64 {
+    10_i64.checked_pow(digits.clamp(-30, 0).unsigned_abs() as u32).map_or(0, |unit| value / unit * unit)
+}
+
+/// Unlike in `ROUND`, Druid scales the binary value, so 0.29 to two places is 0.28.
+fn truncate_double(value: f64, digits: i64) -> f64 {
+    let factor = 10_f64.powf(digits.clamp(-323, 308) as f64);
+    let scaled = value * factor;
+    // Adding zero makes negative zero positive.
+    if scaled.is_finite() { scaled.trunc() / factor + 0.0 } else { value }
 }

@@ -1,15 +1,15 @@
-//! String functions and pattern matching.
+//! Functions that measure, cut and search strings. Lengths and places count UTF-16 code units, as in Druid.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, StringArray};
+use arrow::array::{AsArray, BooleanArray, Int64Array, StringArray};
 use arrow::compute::kernels::concat_elements::concat_elements_utf8_many;
-use arrow::datatypes::Int64Type;
 use ogham_types::number::parse_double;
-use ogham_types::{Error, Result, Type, quoted};
-use regex::Regex;
+use ogham_types::{Error, Result, Type};
 
+pub use super::pattern::{contains, like, matches};
+use super::rows::{Row, build_text, row_kernel};
 use super::{Args, Definition, text_kernel};
 use crate::{Comparison, Expr, Kernel};
 
@@ -66,8 +66,38 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         bind: |args| {
             let operands =
                 vec![args.of_type(0, Type::String)?, args.of_type(1, Type::Long)?, args.or(2, Type::Long, -1)?];
-            Ok(Kernel::new("substring", substring).call(operands, Type::String))
+            Ok(build_text("substring", operands, |row| substring(row.text(0)?, row.long(1)?, row.long(2)?).map(Ok)))
         },
+    },
+    Definition {
+        names: &["LEFT"],
+        parameters: "text, length",
+        summary: "The start of the text.",
+        example: ("LEFT('analytics', 3)", r#""ana""#),
+        bind: |args| text_end("left", &args, |text, length| slice_utf16(text, 0, length)),
+    },
+    Definition {
+        names: &["RIGHT"],
+        parameters: "text, length",
+        summary: "The end of the text.",
+        example: ("RIGHT('analytics', 4)", r#""tics""#),
+        bind: |args| {
+            text_end("right", &args, |text, length| slice_utf16(text, utf16_len(text).saturating_sub(length), length))
+        },
+    },
+    Definition {
+        names: &["POSITION"],
+        parameters: "part, text, [start]",
+        summary: "Where the part first occurs at or after the start, counted from 1. It is 0 if it does not.",
+        example: ("POSITION('a', 'banana', 3)", "4"),
+        bind: |args| position(&args, 1, 0),
+    },
+    Definition {
+        names: &["STRPOS"],
+        parameters: "text, part",
+        summary: "Where the part first occurs, counted from 1. It is 0 if it does not.",
+        example: ("STRPOS('banana', 'na')", "3"),
+        bind: |args| position(&args, 0, 1),
     },
     Definition {
         names: &["BTRIM"],
@@ -90,99 +120,12 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         example: ("RTRIM(' a ')", r#"" a""#),
         bind: |args| trim("rtrim", &args, |text, characters| text.trim_end_matches(|char| characters.contains(char))),
     },
-    Definition {
-        names: &["CONTAINS_STRING"],
-        parameters: "text, part",
-        summary: "Whether the text contains the part.",
-        example: ("CONTAINS_STRING('Druid', 'dr')", "false"),
-        bind: |args| contains(args.get(0), args.text(1)?, true),
-    },
-    Definition {
-        names: &["ICONTAINS_STRING"],
-        parameters: "text, part",
-        summary: "Whether the text contains the part, in any letter case.",
-        example: ("ICONTAINS_STRING('Druid', 'dr')", "true"),
-        bind: |args| contains(args.get(0), args.text(1)?, false),
-    },
-    Definition {
-        names: &["REGEXP_LIKE"],
-        parameters: "text, pattern",
-        summary: "Whether the pattern matches anywhere in the text.",
-        example: ("REGEXP_LIKE('a12', '[0-9]+$')", "true"),
-        bind: |args| matches(args.get(0), args.text(1)?),
-    },
-    Definition {
-        names: &["REGEXP_EXTRACT"],
-        parameters: "text, pattern, [group]",
-        summary: "The first match, or one of its groups. Null if there is none.",
-        example: ("REGEXP_EXTRACT('a=12', '(.)=(.*)', 2)", r#""12""#),
-        bind: |args| {
-            let (regex, group) = (compile(args.text(1)?)?, args.constant(2)?.as_long().unwrap_or(0) as usize);
-            if group >= regex.captures_len() {
-                return Err(Error::invalid(format!("the pattern has no group {}", group as i64)));
-            }
-            let settings = format!("{group} {regex}");
-            let extract = move |text: &str| Some(regex.captures(text)?.get(group)?.as_str().to_owned());
-            let kernel = text_kernel::<StringArray, _>("regexp_extract", extract).with_settings(settings);
-            Ok(kernel.call(vec![args.of_type(0, Type::String)?], Type::String))
-        },
-    },
 ];
 
 impl Args<'_> {
     fn strings(&self) -> Result<Vec<Expr>> {
         (0..self.args.len()).map(|index| self.of_type(index, Type::String)).collect()
     }
-}
-
-fn compile(pattern: &str) -> Result<Regex> {
-    Regex::new(pattern).map_err(|error| {
-        let cause = error.to_string();
-        Error::invalid(format!(
-            "pattern {} is not usable: {}",
-            quoted(pattern),
-            cause.lines().last().unwrap_or_default()
-        ))
-    })
-}
-
-/// Whether a regular expression matches anywhere in the text.
-pub fn matches(text: Expr, pattern: &str) -> Result<Expr> {
-    let regex = compile(pattern)?;
-    let kernel = Kernel::new("matches", move |args| {
-        // A clone has scratch space of its own, which spares threads from sharing one.
-        let regex = regex.clone();
-        Ok(Arc::new(BooleanArray::from_unary(args[0].as_string::<i32>(), |text| regex.is_match(text))))
-    });
-    Ok(kernel.with_settings(pattern.to_owned()).call(vec![text.cast(Type::String)?], Type::Boolean))
-}
-
-pub fn contains(text: Expr, part: &str, is_case_sensitive: bool) -> Result<Expr> {
-    matches(text, &format!("{}{}", if is_case_sensitive { "" } else { "(?i)" }, regex::escape(part)))
-}
-
-/// SQL's `LIKE`, in which `%` and `_` also match line breaks.
-pub fn like(text: Expr, pattern: &str, escape: Option<&str>, is_case_sensitive: bool) -> Result<Expr> {
-    let escape = escape.map(|text| {
-        text.parse::<char>().map_err(|_| Error::invalid(format!("escape {} must be one character", quoted(text))))
-    });
-    let (escape, mut chars) = (escape.transpose()?, pattern.chars());
-    let mut parts = vec![String::from("^")];
-    while let Some(char) = chars.next() {
-        let (char, is_literal) =
-            if Some(char) == escape { (chars.next().unwrap_or(char), true) } else { (char, false) };
-        let part = parts.last_mut().expect("there is a first part");
-        match char {
-            '%' if !is_literal => parts.push(String::new()),
-            '_' if !is_literal => part.push('.'),
-            _ => part.push_str(&regex::escape(char.encode_utf8(&mut [0; 4]))),
-        }
-    }
-    parts.last_mut().expect("there is a first part").push('$');
-    // Without its anchors, `%word%` is a plain search for a substring.
-    let is_open = parts.len() > 1;
-    parts.retain(|part| !is_open || !matches!(part.as_str(), "" | "^" | "$"));
-    matches(text, &format!("(?s{}){}", if is_case_sensitive { "" } else { "i" }, parts.join(".*")))
 }
 
 /// Cuts a string to at most this many bytes, at the end of a character. Other types pass unchanged.
@@ -192,19 +135,55 @@ pub fn cut_to_bytes(text: Expr, max_bytes: Option<usize>) -> Expr {
     text_kernel::<StringArray, _>("cut", cut).with_settings(max_bytes.to_string()).call(vec![text], Type::String)
 }
 
-fn utf16_len(text: &str) -> usize {
+pub(super) fn utf16_len(text: &str) -> usize {
     if text.is_ascii() { text.len() } else { text.encode_utf16().count() }
 }
 
-fn substring(args: &[ArrayRef]) -> Result<ArrayRef> {
-    let (starts, lengths) = (args[1].as_primitive::<Int64Type>(), args[2].as_primitive::<Int64Type>());
-    let part = |((text, start), length): ((Option<&str>, Option<i64>), Option<i64>)| {
-        let (text, start) = (text?, usize::try_from(start?.saturating_sub(1)).unwrap_or(0));
-        let length = usize::try_from(length?).unwrap_or(usize::MAX);
-        let units: Vec<u16> = text.encode_utf16().skip(start).take(length).collect();
-        (start < utf16_len(text)).then(|| String::from_utf16_lossy(&units))
+/// Half of a surrogate pair becomes U+FFFD, since UTF-8 cannot hold it.
+pub(super) fn slice_utf16(text: &str, start: usize, length: usize) -> String {
+    if text.is_ascii() {
+        let rest = &text[start.min(text.len())..];
+        return rest[..length.min(rest.len())].to_owned();
+    }
+    String::from_utf16_lossy(&text.encode_utf16().skip(start).take(length).collect::<Vec<_>>())
+}
+
+/// How many code units come before a place that is counted from 1.
+fn units_before(place: i64) -> usize {
+    usize::try_from(place.saturating_sub(1)).unwrap_or(0)
+}
+
+fn substring(text: &str, start: i64, length: i64) -> Option<String> {
+    let start = units_before(start);
+    (start < utf16_len(text)).then(|| slice_utf16(text, start, usize::try_from(length).unwrap_or(usize::MAX)))
+}
+
+fn text_end(name: &'static str, args: &Args, cut: fn(&str, usize) -> String) -> Result<Expr> {
+    Ok(build_text(name, args.of_types(&[Type::String, Type::Long])?, move |row| {
+        let (text, length) = (row.text(0)?, row.long(1)?);
+        let length = usize::try_from(length).map_err(|_| Error::invalid(format!("length {length} must be 0 or more")));
+        Some(length.map(|length| cut(text, length)))
+    }))
+}
+
+fn position(args: &Args, text_index: usize, part_index: usize) -> Result<Expr> {
+    let find = |row: Row| -> Option<Result<i64>> {
+        let (text, part, start) = (row.text(0)?, row.text(1)?, units_before(row.long(2)?));
+        let (mut rest, mut skipped) = (text.chars(), 0);
+        while skipped < start
+            && let Some(char) = rest.next()
+        {
+            skipped += char.len_utf16();
+        }
+        let rest = rest.as_str();
+        Some(Ok(rest.find(part).map_or(0, |found| (skipped + utf16_len(&rest[..found]) + 1) as i64)))
     };
-    Ok(Arc::new(args[0].as_string::<i32>().iter().zip(starts).zip(lengths).map(part).collect::<StringArray>()))
+    let operands = vec![
+        args.of_type(text_index, Type::String)?,
+        args.of_type(part_index, Type::String)?,
+        args.or(2, Type::Long, 1)?,
+    ];
+    Ok(row_kernel::<Int64Array, _>("position", find).call(operands, Type::Long))
 }
 
 fn trim(name: &'static str, args: &Args, apply: for<'a> fn(&'a str, &str) -> &'a str) -> Result<Expr> {

@@ -30,14 +30,22 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         parameters: "time, period, [origin], [zone]",
         summary: "Rounds down to the start of an ISO 8601 period.",
         example: ("TIME_FLOOR(TIMESTAMP '2024-05-01 10:20:00', 'PT15M')", r#""2024-05-01T10:15:00.000Z""#),
-        bind: |args| Ok(floor(args.of_type(0, Type::Timestamp)?, args.granularity()?)),
+        bind: |args| {
+            args.with_varying("time_floor", &[1, 2, 3], Type::Timestamp, |args| {
+                Ok(floor(args.of_type(0, Type::Timestamp)?, args.granularity()?))
+            })
+        },
     },
     Definition {
         names: &["TIME_CEIL"],
         parameters: "time, period, [origin], [zone]",
         summary: "Rounds up to the start of an ISO 8601 period.",
         example: ("TIME_CEIL(TIMESTAMP '2024-05-01 10:20:00', 'P1M')", r#""2024-06-01T00:00:00.000Z""#),
-        bind: |args| Ok(ceil(args.of_type(0, Type::Timestamp)?, args.granularity()?)),
+        bind: |args| {
+            args.with_varying("time_ceil", &[1, 2, 3], Type::Timestamp, |args| {
+                Ok(ceil(args.of_type(0, Type::Timestamp)?, args.granularity()?))
+            })
+        },
     },
     Definition {
         names: &["DATE_TRUNC"],
@@ -52,7 +60,9 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         summary: "Moves a time by a number of ISO 8601 periods. `time + INTERVAL '1' DAY` does the same.",
         example: ("TIME_SHIFT(TIMESTAMP '2024-03-31 00:00:00', 'P1M', -1)", r#""2024-02-29T00:00:00.000Z""#),
         bind: |args| {
-            shift(args.of_type(0, Type::Timestamp)?, Period::parse(args.text(1)?)?, args.get(2), args.zone(3)?)
+            args.with_varying("time_shift", &[1, 3], Type::Timestamp, |args| {
+                shift(args.of_type(0, Type::Timestamp)?, Period::parse(args.text(1)?)?, args.get(2), args.zone(3)?)
+            })
         },
     },
     Definition {
@@ -75,7 +85,11 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         summary: "A field of a time, as `EXTRACT(unit FROM time)` gives it. The units are EPOCH, MILLISECOND, SECOND, \
                   MINUTE, HOUR, DAY, DOW, ISODOW, DOY, WEEK, MONTH, QUARTER, YEAR, ISOYEAR, DECADE, CENTURY and MILLENNIUM.",
         example: ("TIME_EXTRACT(TIMESTAMP '2024-05-01 02:00:00', 'DAY', 'America/Chicago')", "30"),
-        bind: |args| extract(args.of_type(0, Type::Timestamp)?, args.text(1)?, args.zone(2)?),
+        bind: |args| {
+            args.with_varying("time_extract", &[1, 2], Type::Long, |args| {
+                extract(args.of_type(0, Type::Timestamp)?, args.text(1)?, args.zone(2)?)
+            })
+        },
     },
     Definition {
         names: &["TIME_PARSE"],
@@ -117,7 +131,6 @@ pub(super) const FUNCTIONS: &[Definition] = &[
 impl Args<'_> {
     /// From the period, origin and zone that follow the time.
     fn granularity(&self) -> Result<Granularity> {
-        self.constant(2)?;
         let origin = (self.args.len() > 2).then(|| self.of_type(2, Type::Timestamp)).transpose()?;
         Granularity::new(
             Period::parse(self.text(1)?)?,
@@ -126,7 +139,7 @@ impl Args<'_> {
         )
     }
 
-    fn pattern(&self, index: usize) -> Result<Option<Pattern>> {
+    pub(super) fn pattern(&self, index: usize) -> Result<Option<Pattern>> {
         self.optional_text(index)?.map(Pattern::compile).transpose()
     }
 }
@@ -221,10 +234,13 @@ pub fn extract(time: Expr, unit: &str, zone: Zone) -> Result<Expr> {
     Ok(kernel.with_settings(settings).call(vec![time], Type::Long))
 }
 
+pub(super) fn read_instant(text: &str, pattern: Option<&Pattern>, zone: &Zone) -> Option<i64> {
+    pattern.map_or_else(|| parse_iso(text, zone), |pattern| pattern.parse(text, zone))
+}
+
 fn parse(text: Expr, pattern: Option<Pattern>, zone: Zone) -> Expr {
     let settings = format!("{pattern:?} {zone:?}");
-    let read =
-        move |text: &str| pattern.as_ref().map_or_else(|| parse_iso(text, &zone), |pattern| pattern.parse(text, &zone));
+    let read = move |text: &str| read_instant(text, pattern.as_ref(), &zone);
     text_kernel::<Int64Array, _>("time_parse", read).with_settings(settings).call(vec![text], Type::Timestamp)
 }
 

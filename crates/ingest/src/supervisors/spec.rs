@@ -79,7 +79,7 @@ impl SupervisorSpec {
         io.warn_of_unknown_keys(&format!("{IO_KEYS} {TASK_KEYS} {}", ogham_streams::IO_KEYS), warnings);
         tuning.warn_of_unknown_keys(&format!("{TUNING_KEYS} {TASK_KEYS} {JVM_TUNING_KEYS}"), warnings);
         io.refuse(&["boundedStreamConfig"])?;
-        let schema = DataSchema::from_json(&data_schema, warnings)?;
+        let schema = DataSchema::from_json(&data_schema, &io, warnings)?;
 
         let (mut stream, mut push_format) = (None, None);
         if kind == "http" {

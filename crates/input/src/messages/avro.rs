@@ -1,10 +1,10 @@
 //! Avro messages. Times become milliseconds, and decimals numbers, as in Parquet.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use apache_avro::reader::datum::GenericDatumReader;
-use apache_avro::schema::{DecimalSchema, Schema};
+use apache_avro::schema::{DecimalSchema, Name, RecordField, ResolvedSchema, Schema};
 use apache_avro::types::Value;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -20,6 +20,9 @@ use crate::{Access, Cell, Records, json};
 /// No message is larger, so a damaged length cannot ask for more memory.
 const MAX_ALLOCATION_BYTES: usize = 64 << 20;
 
+/// This is not JSON, so the cell is reported as bad.
+const UNREADABLE: &str = "an Avro duration or a decimal of over 16 bytes";
+
 pub(super) struct Avro {
     schemas: Schemas,
     reads_binary_as_text: bool,
@@ -34,6 +37,8 @@ enum Schemas {
 struct Compiled {
     main: Schema,
     references: Vec<Schema>,
+    /// The types that may be referred to by name.
+    named: HashMap<Name, Schema>,
 }
 
 impl Avro {
@@ -94,13 +99,13 @@ impl Avro {
             return Err(malformed(&"it is not one whole record"));
         };
         for ((name, value), field) in values.iter().zip(&record.fields) {
-            writer.set(name, |records| self.cell(value, &field.schema, records))?;
+            writer.set(name, |records| self.cell(value, &field.schema, &schema.named, records))?;
         }
         writer.records.end_row(0);
         Ok(())
     }
 
-    fn cell(&self, value: &Value, schema: &Schema, records: &mut Records) -> Cell {
+    fn cell(&self, value: &Value, schema: &Schema, names: &HashMap<Name, Schema>, records: &mut Records) -> Cell {
         match (value, schema) {
             (Value::Null, _) => Cell::Null,
             (Value::Boolean(value), _) => Cell::Boolean(*value),
@@ -129,23 +134,44 @@ impl Avro {
                 });
                 let digits =
                     whole.map(|whole| if *scale == 0 { whole.to_string() } else { format!("{whole}e-{scale}") });
-                digits.map_or(Cell::Nested, |digits| json::number(&digits).unwrap_or_else(|| records.add_text(&digits)))
+                match digits {
+                    Some(digits) => json::number(&digits).unwrap_or_else(|| records.add_text(&digits)),
+                    None => records.add_nested(UNREADABLE),
+                }
             }
             (Value::Union(index, inner), Schema::Union(union)) => {
-                self.cell(inner, union.variants().get(*index as usize).unwrap_or(schema), records)
+                self.cell(inner, union.variants().get(*index as usize).unwrap_or(schema), names, records)
             }
             (Value::Array(items), Schema::Array(array)) => {
-                let items: Vec<Cell> = items.iter().map(|item| self.cell(item, &array.items, records)).collect();
+                let items: Vec<Cell> = items.iter().map(|item| self.cell(item, &array.items, names, records)).collect();
                 records.add_list(&items)
             }
-            _ => Cell::Nested,
+            (Value::Record(values), Schema::Record(record)) => {
+                let entry = |((name, value), field): (&(String, Value), &RecordField)| {
+                    (name.clone(), self.cell(value, &field.schema, names, records))
+                };
+                let entries: Vec<_> = values.iter().zip(&record.fields).map(entry).collect();
+                records.add_object(entries)
+            }
+            (Value::Map(values), Schema::Map(map)) => {
+                let entries: BTreeMap<_, _> = values
+                    .iter()
+                    .map(|(key, value)| (key.clone(), self.cell(value, &map.types, names, records)))
+                    .collect();
+                records.add_object(entries)
+            }
+            (_, Schema::Ref { name }) if let Some(schema) = names.get(name) => self.cell(value, schema, names, records),
+            _ => records.add_nested(UNREADABLE),
         }
     }
 }
 
 fn compile(Texts { main, references }: Texts) -> Result<Compiled> {
     let parsed = Schema::parse_str_with_list(&main, references.iter().map(|(_, text)| text));
-    parsed
-        .map(|(main, references)| Compiled { main, references })
-        .map_err(|error| Error::invalid(format!("it is not an Avro schema: {error}")))
+    let unusable = |error| Error::invalid(format!("it is not an Avro schema: {error}"));
+    let (main, references) = parsed.map_err(unusable)?;
+    let resolved =
+        ResolvedSchema::try_from(references.iter().rev().chain([&main]).collect::<Vec<_>>()).map_err(unusable)?;
+    let named = resolved.get_names().iter().map(|(name, schema)| (name.clone(), Schema::clone(schema))).collect();
+    Ok(Compiled { main, references, named })
 }

@@ -92,8 +92,9 @@ impl Envelope {
         if let (Some(format), Some(key)) = (&kafka.key_format, &message.key) {
             let key = read_key(format, messages.bytes(key))?;
             add(&self.key_column, &|records| match key.columns.first().and_then(|cells| cells.first()) {
-                Some(Cell::Text(span)) => records.add_text(key.text(*span)),
-                Some(Cell::List(_)) => Cell::Nested,
+                Some(&cell @ (Cell::Text(_) | Cell::List(_) | Cell::Nested(_))) => {
+                    records.add_json(&key.json(cell).unwrap_or_default())
+                }
                 other => other.copied().unwrap_or(Cell::Null),
             })?;
         }

@@ -145,7 +145,7 @@ impl Payload {
         let kind = node.required_str("type")?;
         match kind {
             "json" | "csv" | "tsv" => return Format::from_json(node, kind, warnings).map(Self::Text),
-            "avro_stream" | "protobuf" => crate::format::refuse_flattening(node)?,
+            "avro_stream" | "protobuf" => {}
             _ => {
                 return Err(node.unknown(
                     "input format",

@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use ogham_types::document::java_print;
 use ogham_types::json::Node;
 use ogham_types::{Error, Result, quoted};
 use prost_reflect::prost::encoding::decode_varint;
@@ -17,13 +18,15 @@ const MAIN_FILE: &str = "registry-schema.proto";
 
 pub(super) enum Protobuf {
     One(MessageDescriptor),
-    Registry(Registry<FileDescriptor>),
+    Registry(Box<Registry<FileDescriptor>>),
 }
 
 impl Protobuf {
     pub fn from_json(decoder: &Node, access: &Access) -> Result<Self> {
         let descriptors = match decoder.required_str("type")? {
-            "schema_registry" => return Registry::from_json(decoder, access).map(Self::Registry),
+            "schema_registry" => {
+                return Registry::from_json(decoder, access).map(|registry| Self::Registry(Box::new(registry)));
+            }
             "inline" => decoder
                 .require("descriptorString")?
                 .parsed(|text| BASE64_STANDARD.decode(text).map_err(|_| Error::invalid("it is not base64")))?,
@@ -97,8 +100,22 @@ fn cell(value: &Value, kind: &Kind, records: &mut Records) -> Cell {
             let items: Vec<Cell> = items.iter().map(|item| cell(item, kind, records)).collect();
             records.add_list(&items)
         }
-        Value::Message(message) => well_known(message, records).unwrap_or(Cell::Nested),
-        Value::Map(_) => Cell::Nested,
+        Value::Message(message) => well_known(message, records).unwrap_or_else(|| {
+            let entries: Vec<_> = message
+                .fields()
+                .map(|(field, value)| (field.json_name().to_owned(), cell(value, &field.kind(), records)))
+                .collect();
+            records.add_object(entries)
+        }),
+        Value::Map(values) => {
+            let kind = kind.as_message().map_or(kind.clone(), |entry| entry.map_entry_value_field().kind());
+            let mut entries = std::collections::BTreeMap::new();
+            for (key, value) in values {
+                let key = cell(&key.clone().into(), &Kind::String, records);
+                entries.insert(java_print(&records.json(key).unwrap_or_default()), cell(value, &kind, records));
+            }
+            records.add_object(entries)
+        }
     }
 }
 
