@@ -47,7 +47,7 @@ def test_pushes(server):
 
         def attempt():
             try:
-                return server.send("/v1/post/t", rows, key)[0]
+                return server.send("/v1/post/t?timeColumn=ts", rows, key)[0]
             except (OSError, HTTPException):
                 return None
 
@@ -55,7 +55,7 @@ def test_pushes(server):
 
     def push_once(numbers=itertools.count()):  # noqa: B008
         try:
-            if server.send("/v1/post/unkeyed", events([n := next(numbers)]))[0] == 200:
+            if server.send("/v1/post/unkeyed?timeColumn=ts", events([n := next(numbers)]))[0] == 200:
                 unkeyed_acknowledged.append(n)
         except (OSError, HTTPException):
             time.sleep(0.01)

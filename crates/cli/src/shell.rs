@@ -219,6 +219,7 @@ fn printed(outcome: io::Result<()>) -> Result<()> {
 /// The statements that are complete, and the text after them. A backslash command ends with its line.
 fn split_statements(script: &str) -> (Vec<&str>, &str) {
     let (mut statements, mut start, mut position, mut has_sql) = (Vec::new(), 0, 0, false);
+    let mut part_start = 0;
     while let Some(char) = script[position..].chars().next() {
         let rest = &script[position..];
         let through = |opening: &str, closing: &str| {
@@ -232,13 +233,18 @@ fn split_statements(script: &str) -> (Vec<&str>, &str) {
             _ => (Some(char.len_utf8()), char.is_whitespace()),
         };
         let Some(length) = length else { return (statements, script[start..].trim()) };
-        if char == ';' || (char == '\\' && !has_sql) {
+        // A setting is sent with the query that follows it.
+        let is_setting =
+            || script[part_start..].trim_start().get(..4).is_some_and(|word| word.eq_ignore_ascii_case("SET "));
+        if char == ';' && is_setting() {
+            part_start = position + length;
+        } else if char == ';' || (char == '\\' && !has_sql) {
             statements.push(if has_sql {
                 script[start..position].trim()
             } else {
                 rest[..length].trim().trim_end_matches(';')
             });
-            (start, has_sql) = (position + length, false);
+            (start, part_start, has_sql) = (position + length, position + length, false);
         } else {
             has_sql |= !is_comment;
         }

@@ -31,7 +31,8 @@ pub enum Function {
     In(Arc<ValueSet>),
     Arithmetic(Arithmetic),
     /// Evaluates the body for each value of the first argument, which is multi-value. The body's columns are the
-    /// arguments. String results make a multi-value row; a boolean is true if it is for any value.
+    /// arguments. String results make a multi-value row; a boolean is true if it is for any value; any other
+    /// result needs a row with one value.
     Each(Box<Expr>),
     Kernel(Kernel),
 }

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute;
-use ogham_types::{Error, Result, Type};
+use arrow::datatypes::DataType;
+use ogham_types::{Error, Result, Type, Value};
 
 use crate::expr::position_or_push;
 use crate::{Expr, Function, flatten};
@@ -70,20 +71,25 @@ impl Expr {
         let mut args = vec![list.clone()];
         let body = self.rewrite(&mut |expr| match expr {
             _ if expr == list => Ok(Some(Self::column(0, Type::String))),
-            _ if expr.ty() == Type::MultiString && expr != self => {
-                Err(Error::unsupported("an expression of two multi-value strings"))
-            }
-            _ if expr.as_column().is_some() || expr.takes_whole_rows() => {
+            _ if expr.as_column().is_some()
+                || expr.takes_whole_rows()
+                || (expr.ty() == Type::MultiString && expr != self) =>
+            {
                 Ok(Some(Self::column(position_or_push(&mut args, expr.clone()), expr.ty())))
             }
             _ => Ok(None),
         })?;
-        let ty = match self.ty() {
-            Type::Boolean => Type::Boolean,
-            Type::String | Type::MultiString => Type::MultiString,
-            other => return Err(Error::unsupported(format_args!("a {other} expression of a multi-value string"))),
-        };
-        Ok(Self::Call { function: Function::Each(Box::new(body)), args, ty })
+        let ty = if self.ty().is_string() { Type::MultiString } else { self.ty() };
+        // Any other multi-value string goes round inside, which makes every combination.
+        Ok(Self::Call { function: Function::Each(Box::new(body.of_one_value()?)), args, ty })
+    }
+
+    /// A multi-value string as a plain one, for rows that have one value.
+    pub(crate) fn only_value(self) -> Result<Self> {
+        Ok(crate::nested::by_row("only_value", vec![self.into_array()?], Type::String, |row| match row[0].as_list() {
+            Some([_, _, ..]) => Err(several_values()),
+            values => Ok(values.and_then(<[Value]>::first).cloned().into()),
+        }))
     }
 }
 
@@ -93,18 +99,34 @@ pub(crate) fn each(body: &Expr, args: &[ArrayRef]) -> Result<ArrayRef> {
     let (values, owners) = flatten(lists);
     let mut columns = compute::take_arrays(&args[1..], &owners, None)?;
     columns.insert(0, values);
-    Ok(combine(body.evaluate(&columns, owners.len())?, OffsetBuffer::from_lengths(lists.offsets().lengths())))
+    combine(body.evaluate(&columns, owners.len())?, OffsetBuffer::from_lengths(lists.offsets().lengths()))
 }
 
 /// Turns a result for each value into one for each row.
-pub fn combine(results: ArrayRef, offsets: OffsetBuffer<i32>) -> ArrayRef {
-    let Some(tests) = results.as_boolean_opt() else {
-        return Arc::new(ListArray::new(Type::String.list_item(), offsets, results, None));
+pub fn combine(results: ArrayRef, offsets: OffsetBuffer<i32>) -> Result<ArrayRef> {
+    let multi_value =
+        |offsets, values| Ok(Arc::new(ListArray::new(Type::String.list_item(), offsets, values, None)) as ArrayRef);
+    let tests = match results.data_type() {
+        DataType::Boolean => results.as_boolean(),
+        DataType::Utf8 => return multi_value(offsets, results),
+        DataType::List(_) => {
+            let inner = results.as_list::<i32>();
+            let offsets = offsets.iter().map(|&start| inner.value_offsets()[start as usize]).collect();
+            return multi_value(OffsetBuffer::new(offsets), inner.values().clone());
+        }
+        _ if results.len() == offsets.len() - 1 => return Ok(results),
+        _ => return Err(several_values()),
     };
     let any = |row: &[i32]| {
         let mut values = row[0] as usize..row[1] as usize;
         let is_true = values.clone().any(|value| tests.is_valid(value) && tests.value(value));
         (is_true || values.all(|value| tests.is_valid(value))).then_some(is_true)
     };
-    Arc::new(offsets.windows(2).map(any).collect::<BooleanArray>())
+    Ok(Arc::new(offsets.windows(2).map(any).collect::<BooleanArray>()))
+}
+
+fn several_values() -> Error {
+    Error::invalid(
+        "a multi-value string has several values where one is needed; pick one with MV_OFFSET, or use UNNEST(MV_TO_ARRAY(…))",
+    )
 }

@@ -70,7 +70,7 @@ pub(crate) fn type_of(cells: &[Cell], records: &Records, is_pushed: bool) -> Typ
             }
             Cell::Text(_) => Type::String,
             Cell::List(span) => match type_of(records.items(*span), records, false) {
-                Type::String | Type::Null if is_pushed => Type::String,
+                plain @ (Type::String | Type::Null) if is_pushed => plain,
                 element => element.array_of(),
             },
             Cell::Nested(_) => return Type::Json,

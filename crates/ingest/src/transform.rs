@@ -1,10 +1,10 @@
 //! What happens to records before they become rows: a `flattenSpec` picks fields out of nested values, and a
 //! `transformSpec` computes fields and filters rows.
 
-use std::sync::Arc;
+use std::collections::HashMap;
 
-use arrow::array::{ArrayRef, Int64Array};
-use ogham_functions::{Expr, position_or_push};
+use arrow::array::ArrayRef;
+use ogham_functions::Expr;
 use ogham_input::{Cell, Problem, Records};
 use ogham_native::Expression;
 use ogham_types::json::Node;
@@ -13,6 +13,7 @@ use serde_json::Value as Json;
 
 use crate::cells;
 use crate::ledger::Ledger;
+use crate::schema::ListHandling;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Transforms {
@@ -29,6 +30,23 @@ struct Flattened {
     field: String,
     /// Within the field.
     path: JsonPath,
+    summary: Option<Summary>,
+}
+
+/// A function at the end of a path, of the list there.
+type Summary = fn(&[Json]) -> Option<Json>;
+
+const SUMMARIES: [(&str, Summary); 6] = [
+    (".length()", |items| Some(items.len().into())),
+    ("| length", |items| Some(items.len().into())),
+    (".min()", |items| numbers(items).reduce(f64::min).map(Json::from)),
+    (".max()", |items| numbers(items).reduce(f64::max).map(Json::from)),
+    (".sum()", |items| numbers(items).reduce(|sum, number| sum + number).map(Json::from)),
+    (".avg()", |items| Some((numbers(items).sum::<f64>() / numbers(items).count() as f64).into())),
+];
+
+fn numbers(items: &[Json]) -> impl Iterator<Item = f64> {
+    items.iter().filter_map(Json::as_f64)
 }
 
 impl Transforms {
@@ -78,13 +96,16 @@ impl Transforms {
     }
 
     pub fn flatten(&self, records: &mut Records) {
-        let pick = |Flattened { field, path, .. }: &Flattened| {
+        let pick = |Flattened { field, path, summary, .. }: &Flattened| {
             let cells = records.cells_of(field).to_vec();
             let inside = |cell| {
-                if path.0.is_empty() {
-                    cell
-                } else {
-                    records.add_json(&path.select(&records.json(cell).unwrap_or_default()))
+                let found = path.select(&records.json(cell).unwrap_or_default());
+                match summary {
+                    None if path.0.is_empty() => cell,
+                    None => records.add_json(&found),
+                    Some(summary) => {
+                        records.add_json(&found.as_array().and_then(|items| summary(items)).unwrap_or_default())
+                    }
                 }
             };
             cells.into_iter().map(inside).collect()
@@ -102,12 +123,17 @@ impl Transforms {
         ledger: &mut Ledger,
     ) -> Result<()> {
         // Each expression sees the fields as they came, and not those that others compute.
-        let names: Vec<String> = self.computed.iter().flat_map(|(_, expression)| expression.inputs()).collect();
-        let inputs = Inputs::read(names, records, times)?;
+        let mut columns = Vec::new();
         for (name, expression) in &self.computed {
             let subject = format!("transform {}", quoted(name));
-            let values =
-                inputs.evaluate(expression.bind(&|name| inputs.column(name)), &subject, records, times, problems)?;
+            let bind = |names: &[String], fields: Vec<Expr>| {
+                expression.bind(&|name| {
+                    names.iter().position(|known| known == name).map_or(Expr::NULL, |index| fields[index].clone())
+                })
+            };
+            columns.push((name, evaluate(expression.inputs(), bind, &subject, records, times, problems)?, subject));
+        }
+        for (name, values, subject) in columns {
             if name != TIME_COLUMN {
                 let cells = values.iter().map(|value| records.add_value(value)).collect();
                 records.put(name, cells);
@@ -129,11 +155,10 @@ impl Transforms {
             }
         }
         if let Some(filter) = &self.filter {
-            let inputs = Inputs::read(ogham_native::filter_inputs(filter), records, times)?;
-            let columns = inputs.names.iter().map(|name| inputs.column(name)).collect();
-            let test = ogham_native::bind_filter(&Node::root(filter), inputs.names.clone(), columns);
-            for (passes, time) in inputs.evaluate(test, "the filter", records, times, problems)?.into_iter().zip(times)
-            {
+            let bind =
+                |names: &[String], fields| ogham_native::bind_filter(&Node::root(filter), names.to_vec(), fields);
+            let results = evaluate(ogham_native::filter_inputs(filter), bind, "the filter", records, times, problems)?;
+            for (passes, time) in results.into_iter().zip(times) {
                 ledger.filtered += usize::from(passes != Value::Boolean(true) && time.take().is_some());
             }
         }
@@ -144,76 +169,91 @@ impl Transforms {
 impl Flattened {
     fn from_json(node: &Node) -> Result<Self> {
         let name = node.json.as_str().map_or_else(|| node.required_str("name"), Ok)?.to_owned();
+        let summary =
+            SUMMARIES.iter().find(|(ending, _)| node.json["expr"].as_str().is_some_and(|expr| expr.ends_with(ending)));
         let mut steps = match node.optional("type", Node::str)?.unwrap_or("root") {
             "root" => vec![PathStep::Key(node.optional("expr", Node::str)?.unwrap_or(&name).into())],
             "tree" => node.strings("nodes")?.into_iter().map(PathStep::Key).collect(),
-            "path" | "jq" => node.require("expr")?.parsed(JsonPath::parse_flattening)?.0,
+            "path" | "jq" => {
+                let path = |text: &str| {
+                    JsonPath::parse_flattening(
+                        text.strip_suffix(summary.map_or("", |(ending, _)| ending)).unwrap_or(text).trim_end(),
+                    )
+                };
+                node.require("expr")?.parsed(path)?.0
+            }
             other => return Err(node.unknown("field type", other, &["root", "path", "jq", "tree"])),
         }
         .into_iter();
         match steps.next() {
-            Some(PathStep::Key(field)) => Ok(Self { name, field, path: JsonPath(steps.collect()) }),
+            Some(PathStep::Key(field)) => {
+                Ok(Self { name, field, path: JsonPath(steps.collect()), summary: summary.map(|(_, summary)| *summary) })
+            }
             _ => Err(node.error("the path must start with the name of a field")),
         }
     }
 }
 
-/// Fields as columns, each of the type that its values show.
-struct Inputs {
-    names: Vec<String>,
-    columns: Vec<ArrayRef>,
-    types: Vec<Type>,
+/// Evaluates what `bind` makes of some fields. Each row's values have types of their own, so it is bound once for each
+/// combination of types. The rows at which it fails are rejected.
+fn evaluate(
+    mut names: Vec<String>,
+    bind: impl Fn(&[String], Vec<Expr>) -> Result<Expr>,
+    subject: &str,
+    records: &Records,
+    times: &mut [Option<i64>],
+    problems: &mut Vec<Problem>,
+) -> Result<Vec<Value>> {
+    names.sort_unstable();
+    names.dedup();
+    let time_cells: Vec<Cell> = times.iter().map(|time| time.map_or(Cell::Null, Cell::Long)).collect();
+    let fields: Vec<&[Cell]> =
+        names.iter().map(|name| if name == TIME_COLUMN { &time_cells } else { records.cells_of(name) }).collect();
+    let (mut alike, mut types) = (HashMap::<Vec<Type>, Vec<usize>>::new(), Vec::new());
+    for row in (0..times.len()).filter(|&row| times[row].is_some()) {
+        types.clear();
+        types.extend(fields.iter().map(|cells| cells::type_of(&cells[row..=row], records, false)));
+        match alike.get_mut(&types) {
+            Some(rows) => rows.push(row),
+            None => drop(alike.insert(types.clone(), vec![row])),
+        }
+    }
+
+    let mut values = vec![Value::Null; times.len()];
+    for (types, rows) in alike {
+        let column = |(cells, &ty): (&&[Cell], &Type)| {
+            let cells: Vec<Cell> = rows.iter().map(|&row| cells[row]).collect();
+            cells::to_column(&cells, records, ty, ListHandling::AsGiven, &mut |_, _| {})?.to_array()
+        };
+        let columns = fields.iter().zip(&types).map(column).collect::<Result<Vec<_>>>()?;
+        let field = |(index, &ty): (usize, &Type)| if ty == Type::Null { Expr::NULL } else { Expr::column(index, ty) };
+        let expr = bind(&names, types.iter().enumerate().map(field).collect()).and_then(Expr::over_values);
+        let run = |start, count| {
+            let columns: Vec<ArrayRef> = columns.iter().map(|column| column.slice(start, count)).collect();
+            expr.as_ref().map_err(Clone::clone)?.evaluate(&columns, count)
+        };
+        let together = run(0, rows.len());
+        for (position, &row) in rows.iter().enumerate() {
+            match together
+                .as_ref()
+                .map_or_else(|_| run(position, 1).map(|alone| plain(&alone, 0)), |all| Ok(plain(all, position)))
+            {
+                Ok(value) => values[row] = value,
+                Err(error) => {
+                    problems.extend(times[row].take().map(|_| records.problem(row, format!("{subject}: {error}"))))
+                }
+            }
+        }
+    }
+    Ok(values)
 }
 
-impl Inputs {
-    fn read(wanted: Vec<String>, records: &Records, times: &[Option<i64>]) -> Result<Self> {
-        let mut inputs = Self { names: Vec::new(), columns: Vec::new(), types: Vec::new() };
-        for name in wanted {
-            position_or_push(&mut inputs.names, name);
+/// A multi-value string with one value is that value.
+fn plain(results: &ArrayRef, row: usize) -> Value {
+    match Value::from_array(results, row) {
+        Value::List(values) if *results.data_type() == Type::MultiString.arrow() && values.len() == 1 => {
+            values[0].clone()
         }
-        for name in &inputs.names {
-            let (ty, column): (Type, ArrayRef) = if name == TIME_COLUMN {
-                (Type::Long, Arc::new(Int64Array::from(times.to_vec())))
-            } else {
-                let (cells, lists) = (records.cells_of(name), crate::schema::ListHandling::AsGiven);
-                let ty = cells::type_of(cells, records, false);
-                (ty, cells::to_column(cells, records, ty, lists, &mut |_, _| {})?.to_array()?)
-            };
-            inputs.types.push(ty);
-            inputs.columns.push(column);
-        }
-        Ok(inputs)
-    }
-
-    fn column(&self, name: &str) -> Expr {
-        let index = self.names.iter().position(|known| known == name).filter(|&index| self.types[index] != Type::Null);
-        index.map_or(Expr::NULL, |index| Expr::column(index, self.types[index]))
-    }
-
-    /// The rows at which the expression fails are rejected.
-    fn evaluate(
-        &self,
-        expr: Result<Expr>,
-        subject: &str,
-        records: &Records,
-        times: &mut [Option<i64>],
-        problems: &mut Vec<Problem>,
-    ) -> Result<Vec<Value>> {
-        let expr = expr.and_then(Expr::over_values).map_err(|error| error.within(subject))?;
-        let value = |array: &ArrayRef, row| match Value::from_array(array, row) {
-            Value::List(values) if expr.ty() == Type::MultiString && values.len() == 1 => values[0].clone(),
-            value => value,
-        };
-        if let Ok(array) = expr.evaluate(&self.columns, times.len()) {
-            return Ok((0..times.len()).map(|row| value(&array, row)).collect());
-        }
-        let one = |(row, time): (usize, &mut Option<i64>)| {
-            let columns: Vec<ArrayRef> = self.columns.iter().map(|column| column.slice(row, 1)).collect();
-            expr.evaluate(&columns, 1).map(|array| value(&array, 0)).unwrap_or_else(|error| {
-                problems.extend(time.take().map(|_| records.problem(row, format!("{subject}: {error}"))));
-                Value::Null
-            })
-        };
-        Ok(times.iter_mut().enumerate().map(one).collect())
+        value => value,
     }
 }

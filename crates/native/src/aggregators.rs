@@ -5,10 +5,12 @@ use ogham_functions::{Arithmetic, Expr, library};
 use ogham_types::json::Node;
 use ogham_types::{Result, Type};
 
+use crate::expression::Expression;
 use crate::query::Query;
 use crate::table::Table;
 
-const AGGREGATOR_TYPES: [&str; 12] = [
+const AGGREGATOR_TYPES: [&str; 13] = [
+    "expression",
     "count",
     "longSum",
     "doubleSum",
@@ -69,6 +71,7 @@ impl Query<'_> {
             let (name, aggregate, innermost) = self.aggregator(&node)?;
             let result = Expr::column(key_count + aggregates.len(), aggregate.ty);
             let finished = match aggregate.ty {
+                _ if aggregate.aggregator == Aggregator::Collect => folded(result, &innermost)?,
                 Type::HyperUnique => estimate(result, innermost.flag("round")?)?,
                 _ => library::text::cut_to_bytes(result, innermost.optional("maxStringBytes", Node::count)?),
             };
@@ -84,9 +87,12 @@ impl Query<'_> {
 
     /// Returns the name, the aggregate, and the spec that lies inside any `filtered` ones.
     fn aggregator<'a>(&self, node: &Node<'a>) -> Result<(&'a str, Aggregate, Node<'a>)> {
-        node.refuse(&["expression", "byRow", "isInputHyperUnique"])?;
-        let field =
-            || Ok::<_, ogham_types::Error>(self.table.find(node.required_str("fieldName")?).unwrap_or(Expr::NULL));
+        node.refuse(&["byRow", "isInputHyperUnique"])?;
+        let field = || match node.get("expression") {
+            Some(_) if node.get("fieldName").is_some() => Err(node.error("give [fieldName] or [expression], not both")),
+            Some(_) => self.table.expression(node),
+            None => Ok(self.table.find(node.required_str("fieldName")?).unwrap_or(Expr::NULL)),
+        };
         let built = match node.required_str("type")? {
             "filtered" => {
                 let (inner_name, aggregate, innermost) = self.aggregator(&node.require("aggregator")?)?;
@@ -94,6 +100,12 @@ impl Query<'_> {
                 return Ok((name, aggregate.filtered(self.table.filter(&node.require("filter")?)?)?, innermost));
             }
             "count" => Ok(Aggregate::count()),
+            "expression" => {
+                let value = self.table.column(&only_field(node)?);
+                let skips_nulls = node.optional("shouldAggregateNullInputs", Node::bool)? == Some(false);
+                let test = if skips_nulls { value.clone().is_null().negated() } else { Expr::TRUE };
+                Aggregate::new(Aggregator::Collect, vec![value]).and_then(|values| values.filtered(test))
+            }
             "hyperUnique" => field()?
                 .cast(Type::HyperUnique)
                 .and_then(|sketch| Aggregate::new(Aggregator::HyperUnique, vec![sketch])),
@@ -149,5 +161,32 @@ impl Query<'_> {
             }
             other => Err(node.unknown("post-aggregator type", other, &POST_AGGREGATOR_TYPES)),
         }
+    }
+}
+
+fn only_field(aggregator: &Node) -> Result<String> {
+    let fields = <[String; 1]>::try_from(aggregator.strings("fields")?);
+    fields.map(|[field]| field).map_err(|_| {
+        aggregator.locate(ogham_types::Error::unsupported("an expression aggregator of other than one field"))
+    })
+}
+
+/// The result of an expression aggregator. All of a group's values are folded in one go, so nothing is combined.
+fn folded(values: Expr, aggregator: &Node) -> Result<Expr> {
+    aggregator.refuse(&["compare"])?;
+    let expression = |key| aggregator.require(key)?.parsed(Expression::parse);
+    let names = vec![
+        only_field(aggregator)?,
+        aggregator.optional("accumulatorIdentifier", Node::str)?.unwrap_or("__acc").to_owned(),
+    ];
+    let start = expression("initialValue")?.bind(&|_| Expr::NULL)?;
+    let mut result =
+        expression("fold")?.fold(names, values.clone(), start.clone()).map_err(|error| aggregator.locate(error))?;
+    if aggregator.optional("isNullUnlessAggregated", Node::bool)? == Some(false) {
+        result = Expr::case(vec![(values.is_null(), start)], result)?;
+    }
+    match aggregator.get("finalize") {
+        Some(_) => expression("finalize")?.bind(&|name| if name == "o" { result.clone() } else { Expr::NULL }),
+        None => Ok(result),
     }
 }

@@ -5,6 +5,7 @@ use ogham_functions::{Comparison, Expr};
 use ogham_types::json::Node;
 use ogham_types::{Result, Type, Value};
 
+use crate::dimension::extracted;
 use crate::expression::{Expression, as_values};
 use crate::query::intervals;
 use crate::table::{Table, VALUE_TYPES, sort_order};
@@ -57,8 +58,7 @@ pub fn filter_inputs(filter: &serde_json::Value) -> Vec<String> {
 
 impl Table {
     pub fn filter(&self, node: &Node) -> Result<Expr> {
-        node.refuse(&["extractionFn", "alphaNumeric"])?;
-        let column = |key| Ok::<_, ogham_types::Error>(self.column(node.required_str(key)?));
+        let column = |key| extracted(self.column(node.required_str(key)?), node);
         let inner = || self.filter(&node.require("field")?);
         let fields =
             || node.require("fields")?.items().iter().map(|field| self.filter(field)).collect::<Result<Vec<_>>>();
@@ -94,7 +94,9 @@ impl Table {
             "bound" => bounds(node, ["lowerStrict", "upperStrict"], |comparison, limit| {
                 let (value, limit) = (column("dimension")?, limit.scalar()?);
                 let text = Expr::literal(limit).cast(Type::String)?;
-                let compared = match sort_order(node, "ordering")? {
+                let order =
+                    if node.flag("alphaNumeric")? { SortOrder::Alphanumeric } else { sort_order(node, "ordering")? };
+                let compared = match order {
                     SortOrder::Numeric if !value.ty().is_string() => as_number(value).compare(comparison, text),
                     order => {
                         order.compare(value, comparison, text.as_literal().and_then(Value::as_str).unwrap_or_default())
@@ -118,10 +120,7 @@ impl Table {
             }
             "columnComparison" => {
                 let values = node.list("dimensions", |dimension| self.dimension(dimension)?.1.cast(Type::String))?;
-                let same = |pair: &[Expr]| {
-                    let both_null = Expr::and(pair.iter().cloned().map(Expr::is_null));
-                    Ok(Expr::or([both_null, pair[0].clone().equals(pair[1].clone())?.is_true()]))
-                };
+                let same = |pair: &[Expr]| pair[0].clone().is_same(pair[1].clone());
                 Ok(Expr::and(values.windows(2).map(same).collect::<Result<Vec<_>>>()?))
             }
             other => Err(node.unknown("filter type", other, &FILTER_TYPES)),
@@ -139,9 +138,8 @@ impl Table {
             "lessThan" => compared(Comparison::Less),
             "equalTo" => compared(Comparison::Equal),
             "dimSelector" => {
-                node.refuse(&["extractionFn"])?;
                 let value = node.optional("value", Node::scalar)?.unwrap_or(Value::Null);
-                Ok(is_any_of(self.output(&node.require("dimension")?)?, vec![value])?.is_true())
+                Ok(is_any_of(extracted(self.output(&node.require("dimension")?)?, node)?, vec![value])?.is_true())
             }
             "filter" => Ok(self.filter(&node.require("filter")?)?.is_true()),
             "and" => Ok(Expr::and(node.list("havingSpecs", |spec| self.having(spec))?)),

@@ -1,16 +1,16 @@
 //! `groupBy`.
 
 use ogham_functions::Expr;
-use ogham_plan::{Output, SortKey};
+use ogham_plan::{Output, Relation, SortKey};
 use ogham_types::json::Node;
 use ogham_types::json_writer::ObjectWriter;
-use ogham_types::{Result, Type};
+use ogham_types::{Result, TIME_COLUMN, Type};
 
 use crate::query::Query;
 use crate::table::{Table, order_keys, sort_order};
 
-pub(crate) fn run(query: &Query, out: &mut Output) -> Result<()> {
-    query.json.refuse(&["subtotalsSpec"])?;
+/// The outputs, then the time of the bucket.
+pub(crate) fn relation(query: &Query) -> Result<Relation> {
     let (mut keys, mut outputs) = (Vec::new(), Table::default());
     query.json.list("dimensions", |spec| {
         let (name, dimension) = query.table.dimension(spec)?;
@@ -22,6 +22,17 @@ pub(crate) fn run(query: &Query, out: &mut Output) -> Result<()> {
     let bucket = query.bucket_key().map(|_| Expr::column(keys.len(), Type::Timestamp));
     keys.extend(query.bucket_key());
     let aggregates = query.aggregations(keys.len(), &mut outputs)?;
+    let subtotal = |names: &Node| {
+        let key = |name: &Node| {
+            outputs
+                .output(name)?
+                .as_column()
+                .filter(|&key| key < dimensions.len())
+                .ok_or_else(|| name.error("it is not a dimension"))
+        };
+        names.items().iter().map(key).chain((dimensions.len()..keys.len()).map(Ok)).collect::<Result<Vec<_>>>()
+    };
+    let subtotals = query.json.list("subtotalsSpec", subtotal)?;
     let having = query.json.optional("having", |spec| outputs.having(spec))?.unwrap_or(Expr::TRUE);
 
     // `orderBy` is what `limitSpec` was first called.
@@ -29,28 +40,41 @@ pub(crate) fn run(query: &Query, out: &mut Output) -> Result<()> {
     limit_spec.optional("type", |ty| ty.choice("limit spec", &[("default", ()), ("NoopLimitSpec", ())]))?;
     let mut order: Vec<SortKey> =
         limit_spec.list("columns", |column| ordering(column, &outputs, &dimensions))?.concat();
-    order.extend(dimensions.into_iter().map(|dimension| SortKey::new(dimension, false)));
+    // Subtotals follow one another, unless the limit spec orders them.
+    let subtotal = (!subtotals.is_empty()).then(|| Expr::column(keys.len() + aggregates.len(), Type::Long));
+    let first = usize::from(subtotal.is_some() && order.is_empty());
+    order.extend(subtotal.into_iter().chain(dimensions).map(|key| SortKey::new(key, false)));
     if let Some(bucket) = &bucket {
         order.insert(
-            if query.settings.flag("sortByDimsFirst")? { order.len() } else { 0 },
+            if query.settings.flag("sortByDimsFirst")? { order.len() } else { first },
             SortKey::new(bucket.clone(), false),
         );
     }
     let (offset, count) =
         (limit_spec.optional("offset", Node::count)?.unwrap_or(0), limit_spec.optional("limit", Node::positive)?);
-    let columns = outputs.exprs.iter().cloned().chain(bucket.clone()).collect();
-    let plan = query.rows.clone().aggregate(keys, aggregates)?.filter(having)?.select(columns, order, offset, count)?;
+    let columns = outputs.exprs.iter().cloned().chain([bucket.unwrap_or(Expr::timestamp(query.start()))]).collect();
+    let groups = match subtotals.is_empty() {
+        true => query.rows.clone().aggregate(keys, aggregates)?,
+        false => query.rows.grouping_sets(&keys, &subtotals, &aggregates, |_| Ok(Vec::new()))?,
+    };
+    outputs.names.push(TIME_COLUMN.into());
+    Ok(Relation { plan: groups.filter(having)?.select(columns, order, offset, count)?, names: outputs.names })
+}
+
+pub(crate) fn run(query: &Query, out: &mut Output) -> Result<()> {
+    let Relation { plan, mut names } = relation(query)?;
     if query.datasource.is_none() {
         return Ok(());
     }
 
-    let (names, mut is_first) = (ObjectWriter::new(outputs.names.iter().map(String::as_str)), true);
+    names.pop();
+    let (keys, mut is_first) = (ObjectWriter::new(names.iter().map(String::as_str)), true);
     query.for_each_row(&plan, out, |row, out| {
         out.separate(&mut is_first);
         out.push("{\"version\":\"v1\",");
-        query.write_timestamp(if bucket.is_some() { row.long(outputs.names.len()) } else { query.start() }, out);
+        query.write_timestamp(row.long(names.len()), out);
         out.push(",\"event\":");
-        row.write_object(&names, out);
+        row.write_object(&keys, out);
         out.push("}");
     })
 }

@@ -2,6 +2,7 @@
 
 mod aggregators;
 mod buckets;
+mod dimension;
 mod expression;
 mod filter;
 mod group_by;
@@ -9,6 +10,7 @@ mod query;
 mod rows;
 mod scan;
 mod search;
+mod source;
 mod table;
 mod time_boundary;
 mod timeseries;

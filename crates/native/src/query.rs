@@ -4,19 +4,20 @@ use std::sync::Arc;
 
 use ogham_functions::Expr;
 use ogham_functions::library::{Clock, time};
-use ogham_plan::{Datasource, Plan, QueryContext, Relation, Session};
+use ogham_plan::{Batches, Datasource, Plan, QueryContext, Session};
 use ogham_types::json::Node;
 use ogham_types::time::{Granularity, Interval, Zone};
-use ogham_types::{Error, Result, TIME_COLUMN, Type};
+use ogham_types::{Error, Result};
 
+use crate::source::{Source, Sources};
 use crate::table::Table;
 
 pub(crate) struct Query<'a> {
     pub json: &'a Node<'a>,
     pub settings: &'a Node<'a>,
     pub clock: &'a Clock,
-    pub session: &'a dyn Session,
-    /// `None` if there is no such datasource, which in Druid is an empty result and not an error.
+    session: &'a dyn Session,
+    /// `None` if there is no such datasource.
     pub datasource: Option<Arc<dyn Datasource>>,
     pub table: Table,
     /// The rows within the intervals that pass the filter.
@@ -34,10 +35,8 @@ impl<'a> Query<'a> {
         session: &'a dyn Session,
     ) -> Result<Self> {
         settings.refuse(&["bySegment", "resultAsArray", "serializeDateTimeAsLong", "timestampResultField"])?;
-        let datasource = session.datasource(datasource_name(&json.require("dataSource")?)?);
-        let nothing =
-            || Relation { plan: Plan::values(vec![Type::Timestamp], Vec::new()), names: vec![TIME_COLUMN.to_owned()] };
-        let relation = datasource.clone().map_or_else(nothing, Relation::of_datasource);
+        let Source { relation, datasource } =
+            Sources { settings, context, session }.read(&json.require("dataSource")?)?;
         let table = Table::of(&relation).with_virtual_columns(json)?;
 
         let is_about_time = matches!(json.required_str("queryType")?, "timeBoundary" | "dataSourceMetadata");
@@ -56,16 +55,12 @@ impl<'a> Query<'a> {
         (!self.granularity.is_all()).then(|| time::floor(self.table.time(), self.granularity.clone()))
     }
 
+    pub fn run(&self, plan: &Plan) -> Result<Batches> {
+        self.session.run(&plan.clone().pruned()?)
+    }
+
     pub fn zone(&self) -> &Zone {
         self.granularity.zone()
-    }
-}
-
-fn datasource_name<'a>(node: &Node<'a>) -> Result<&'a str> {
-    match node.json.as_str() {
-        Some(name) => Ok(name),
-        None if node.required_str("type")? == "table" => node.required_str("name"),
-        None => Err(node.unknown("datasource type", node.required_str("type")?, &["table"])),
     }
 }
 

@@ -43,7 +43,7 @@ pub(crate) fn visit_rows(
 impl Query<'_> {
     pub fn for_each_row(&self, plan: &Plan, out: &mut Output, mut write: impl FnMut(Row, &mut Output)) -> Result<()> {
         let types = plan.types();
-        for batch in self.session.run(plan)? {
+        for batch in self.run(plan)? {
             visit_rows(&batch?, &types, self.zone(), |row| {
                 write(row, out);
                 out.send_if_full()

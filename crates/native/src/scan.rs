@@ -1,7 +1,7 @@
 //! `scan`, and the older `select`, which pages through the same rows.
 
 use ogham_functions::Expr;
-use ogham_plan::{Output, SortKey};
+use ogham_plan::{Output, Relation, SortKey};
 use ogham_types::json::Node;
 use ogham_types::json_writer::ObjectWriter;
 use ogham_types::{Error, Result, TIME_COLUMN, Type};
@@ -11,24 +11,14 @@ use crate::query::Query;
 
 const DEFAULT_BATCH_ROWS: usize = 20_480;
 
-pub(crate) fn run(query: &Query, out: &mut Output) -> Result<()> {
+pub(crate) fn relation(query: &Query) -> Result<Relation> {
     let json = query.json;
-    json.refuse(&["legacy"])?;
-    let is_compact = json
-        .optional("resultFormat", |name| name.choice("result format", &[("list", false), ("compactedList", true)]))?;
-    let batch_rows = json.optional("batchSize", Node::count)?.filter(|&rows| rows > 0).unwrap_or(DEFAULT_BATCH_ROWS);
     let mut names = json.strings("columns")?;
     if names.is_empty() {
         names = query.table.names.clone();
     }
     let as_stored = |column: Expr| if column.ty().is_time() { column.cast(Type::Long) } else { Ok(column) };
     let columns = names.iter().map(|name| as_stored(query.table.column(name))).collect::<Result<Vec<_>>>()?;
-    let signature = names
-        .iter()
-        .map(|name| json!({"name": name, "type": query.table.find(name).map(|column| column.ty().native_name())}));
-    let head = format!("{{\"segmentId\":null,\"columns\":{},\"events\":[", json!(names));
-    let tail = format!("],\"rowSignature\":{}}}", serde_json::Value::from_iter(signature));
-
     let directions = [("none", None), ("ascending", Some(false)), ("descending", Some(true))];
     let direction =
         |parent: &Node| parent.optional("order", |order| order.choice("order", &directions)).map(Option::flatten);
@@ -38,6 +28,22 @@ pub(crate) fn run(query: &Query, out: &mut Output) -> Result<()> {
     order.extend(direction(json)?.map(|is_descending| SortKey::new(query.table.time(), is_descending)));
     let count = json.optional("limit", Node::count)?.filter(|&limit| limit > 0);
     let plan = query.rows.clone().select(columns, order, json.optional("offset", Node::count)?.unwrap_or(0), count)?;
+
+    Ok(Relation { plan, names })
+}
+
+pub(crate) fn run(query: &Query, out: &mut Output) -> Result<()> {
+    let json = query.json;
+    json.refuse(&["legacy"])?;
+    let is_compact = json
+        .optional("resultFormat", |name| name.choice("result format", &[("list", false), ("compactedList", true)]))?;
+    let batch_rows = json.optional("batchSize", Node::count)?.filter(|&rows| rows > 0).unwrap_or(DEFAULT_BATCH_ROWS);
+    let Relation { plan, names } = relation(query)?;
+    let signature = names
+        .iter()
+        .map(|name| json!({"name": name, "type": query.table.find(name).map(|column| column.ty().native_name())}));
+    let head = format!("{{\"segmentId\":null,\"columns\":{},\"events\":[", json!(names));
+    let tail = format!("],\"rowSignature\":{}}}", serde_json::Value::from_iter(signature));
 
     let (keys, mut rows) = (ObjectWriter::new(names.iter().map(String::as_str)), 0);
     query.for_each_row(&plan, out, |row, out| {

@@ -49,13 +49,19 @@ impl Table {
         for node in query.get("virtualColumns").map(|list| list.items()).unwrap_or_default() {
             node.require("type")?.choice("virtual column type", &[("expression", ())])?;
             let (name, value) = (node.required_str("name")?, self.expression(&node)?.over_values()?);
-            match self.names.iter().position(|known| known == name) {
-                Some(0) => return Err(node.error(format_args!("a virtual column cannot be named {TIME_COLUMN}"))),
-                Some(index) => self.exprs[index] = value,
-                None => self.add(&node, name, value)?,
-            }
+            self.set(&node, name, value)?;
         }
         Ok(self)
+    }
+
+    /// Adds a column, or puts it in the place of one with its name.
+    pub fn set(&mut self, node: &Node, name: &str, value: Expr) -> Result<()> {
+        match self.names.iter().position(|known| known == name) {
+            Some(0) => return Err(node.error(format_args!("a virtual column cannot be named {TIME_COLUMN}"))),
+            Some(index) => self.exprs[index] = value,
+            None => self.add(node, name, value)?,
+        }
+        Ok(())
     }
 
     pub fn time(&self) -> Expr {
@@ -83,20 +89,6 @@ impl Table {
         self.exprs.push(expr);
         Ok(())
     }
-
-    /// Reads a column's name or a spec of type `default`, and returns the output's name and value.
-    pub fn dimension<'a>(&self, node: &Node<'a>) -> Result<(&'a str, Expr)> {
-        let (name, output, ty) = if let Some(name) = node.json.as_str() {
-            (name, name, Type::String)
-        } else {
-            node.optional("type", |ty| ty.choice("dimension spec", &[("default", ())]))?;
-            node.refuse(&["extractionFn"])?;
-            let name = node.required_str("dimension")?;
-            let ty = node.optional("outputType", |ty| ty.choice("output type", &VALUE_TYPES))?;
-            (name, node.optional("outputName", Node::str)?.unwrap_or(name), ty.unwrap_or(Type::String))
-        };
-        Ok((output, self.column(name).cast(ty).map_err(|error| node.locate(error))?))
-    }
 }
 
 /// Reads a sort order, given by name or as an object with a `type`.
@@ -104,7 +96,10 @@ pub(crate) fn sort_order(parent: &Node, key: &str) -> Result<SortOrder> {
     use SortOrder::*;
     let Some(node) = parent.get(key) else { return Ok(Lexicographic) };
     let name = if node.json.is_object() { node.require("type")? } else { node };
-    name.choice("sort order", &[("lexicographic", Lexicographic), ("numeric", Numeric), ("strlen", Strlen)])
+    name.choice(
+        "sort order",
+        &[("lexicographic", Lexicographic), ("numeric", Numeric), ("alphanumeric", Alphanumeric), ("strlen", Strlen)],
+    )
 }
 
 /// Expressions that sort a dimension in this order. Druid sorts numbers as text unless told otherwise.

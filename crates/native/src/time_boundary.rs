@@ -29,7 +29,7 @@ fn write_ends<'a>(query: &Query, ends: impl Iterator<Item = (&'a str, bool)>, ou
     for (name, is_last) in ends {
         let time = query.table.time();
         let plan = query.rows.clone().select(vec![time.clone()], vec![SortKey::new(time, is_last)], 0, Some(1))?;
-        for batch in query.session.run(&plan)? {
+        for batch in query.run(&plan)? {
             result.extend(
                 Value::from_array(&batch?.columns[0], 0)
                     .as_long()

@@ -40,9 +40,7 @@ pub(crate) fn run(query: &Query, out: &mut Output) -> Result<()> {
         let returned: Vec<_> = starts.map(|start| query.granularity.bucket(start)).collect();
         let returned = query.table.time().is_within(&ogham_types::time::Interval::condense(returned))?;
         rows.push((None, (batches.len(), 0)));
-        for batch in
-            query.session.run(&query.rows.clone().filter(returned)?.aggregate(Vec::new(), aggregates.clone())?)?
-        {
+        for batch in query.run(&query.rows.clone().filter(returned)?.aggregate(Vec::new(), aggregates.clone())?)? {
             batches.push(batch?);
         }
     }
@@ -80,7 +78,7 @@ fn buckets(query: &Query, aggregates: &[Aggregate], batches: &mut Vec<Batch>) ->
     }
     // Either way the first column is a long: the bucket, or with none the count that tells if the one is empty.
     let aggregates = key.is_none().then(Aggregate::count).into_iter().chain(aggregates.iter().cloned()).collect();
-    for batch in query.session.run(&query.rows.clone().aggregate(key.clone().into_iter().collect(), aggregates)?)? {
+    for batch in query.run(&query.rows.clone().aggregate(key.clone().into_iter().collect(), aggregates)?)? {
         let mut batch = batch?;
         for (row, &first) in batch.columns.remove(0).as_primitive::<Int64Type>().values().iter().enumerate() {
             if key.is_some() {

@@ -2,14 +2,15 @@
 
 use ogham_functions::library::text::SortOrder;
 use ogham_functions::{Comparison, Expr};
-use ogham_plan::{Output, SortKey};
+use ogham_plan::{Output, Relation, SortKey};
 use ogham_types::json::Node;
 use ogham_types::{Result, Type};
 
 use crate::query::Query;
 use crate::table::{Table, order_keys, sort_order};
 
-pub(crate) fn run(query: &Query, out: &mut Output) -> Result<()> {
+/// With a granularity there is no limit yet, and the bucket follows the named columns.
+pub(crate) fn relation(query: &Query) -> Result<Relation> {
     let spec = query.json.require("dimension")?;
     let (name, dimension) = query.table.dimension(&spec)?;
     let value = Expr::column(0, dimension.ty().single());
@@ -26,11 +27,16 @@ pub(crate) fn run(query: &Query, out: &mut Output) -> Result<()> {
     let count = bucket.is_none().then_some(threshold);
     let columns = outputs.exprs.iter().cloned().chain(bucket).collect();
     let plan = query.rows.clone().aggregate(keys, aggregates)?.filter(test)?.select(columns, order, 0, count)?;
+    Ok(Relation { plan, names: outputs.names })
+}
+
+pub(crate) fn run(query: &Query, out: &mut Output) -> Result<()> {
+    let (Relation { plan, names }, threshold) = (relation(query)?, query.json.require("threshold")?.positive()?);
     // Empty buckets are listed, as in Druid, unless they are too many.
     let is_sparse = !query.granularity.is_all() && query.settings.flag("skipEmptyBuckets")?;
     query.write_lists(
         &plan,
-        &outputs.names,
+        &names,
         query.covered_buckets().ok().filter(|_| !is_sparse).unwrap_or_default(),
         threshold,
         out,
@@ -54,8 +60,13 @@ fn ranking(spec: &Node, outputs: &Table, is_inverted: bool) -> Result<(Vec<SortK
         "inverted" => return ranking(&spec.require("metric")?, outputs, !is_inverted),
         "dimension" => sort_order(spec, "ordering")?,
         "lexicographic" => SortOrder::Lexicographic,
+        "alphaNumeric" => SortOrder::Alphanumeric,
         other => {
-            return Err(spec.unknown("metric type", other, &["numeric", "inverted", "dimension", "lexicographic"]));
+            return Err(spec.unknown(
+                "metric type",
+                other,
+                &["numeric", "inverted", "dimension", "lexicographic", "alphaNumeric"],
+            ));
         }
     };
     let value = &outputs.exprs[0];

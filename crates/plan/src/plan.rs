@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
-use ogham_functions::Expr;
 use ogham_functions::aggregate::Aggregate;
 use ogham_functions::window::WindowFunction;
+use ogham_functions::{Expr, Function};
 use ogham_types::{Result, Type, Value};
 
 use crate::{Datasource, Join};
@@ -256,6 +256,40 @@ impl Plan {
         };
         let aggregates = aggregates.iter().map(|aggregate| by_column(aggregate, &mut input)).collect();
         Ok(Self::Aggregate { input: Box::new(self.project(inputs)?), keys, aggregates })
+    }
+
+    /// Groups by each set of keys in turn. The columns are the keys, which are null outside the set, the aggregates,
+    /// the set's `extra` literals, and its number.
+    pub fn grouping_sets(
+        &self,
+        keys: &[Expr],
+        sets: &[Vec<usize>],
+        aggregates: &[Aggregate],
+        extra: impl Fn(&[usize]) -> Result<Vec<Expr>>,
+    ) -> Result<Self> {
+        let part = |(number, set): (i64, &Vec<usize>)| {
+            let present = (0..keys.len()).filter(|key| set.contains(key)).map(|key| keys[key].clone());
+            let groups = self.clone().aggregate(present.collect(), aggregates.to_vec())?;
+            let mut columns = groups.columns().into_iter();
+            let key = |(key, expr): (usize, &Expr)| {
+                if set.contains(&key) { columns.next() } else { Some(Expr::null(expr.ty().single())) }
+            };
+            let outputs: Vec<Expr> = keys.iter().enumerate().filter_map(key).collect();
+            groups
+                .project(outputs.into_iter().chain(columns).chain(extra(set)?).chain([Expr::literal(number)]).collect())
+        };
+        (0..).zip(sets).map(part).collect::<Result<_>>().map(Self::Union)
+    }
+
+    pub fn unnest(self, list: Expr) -> Result<Self> {
+        let list = match list.into_array()? {
+            // A multi-value string is unnested as it is, so that a null gives a row.
+            Expr::Call { function: Function::Cast, mut args, .. } if args[0].ty().is_string() => {
+                args.remove(0).into_multi_value()
+            }
+            array => array,
+        };
+        Ok(Self::Unnest { input: Box::new(self), list })
     }
 
     /// Sorts, keeps `count` rows after `offset`, and gives `outputs`. Only what those need is carried through the sort.

@@ -140,7 +140,7 @@ impl Input {
         let values = compute::take(results, &UInt32Array::from(ids), None)?;
         Ok(match offsets {
             Some(offsets) => {
-                combine(values, OffsetBuffer::new(offsets.into_iter().map(|offset| offset as i32).collect()))
+                combine(values, OffsetBuffer::new(offsets.into_iter().map(|offset| offset as i32).collect()))?
             }
             None => values,
         })

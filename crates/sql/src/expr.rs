@@ -211,9 +211,17 @@ impl Binder<'_> {
         use BinaryOperator::*;
         match (left, operator, right) {
             (_, And | Or, _) => return self.chain(left, operator, right, scope),
-            (time, Plus | Minus, Sql::Interval(interval)) | (Sql::Interval(interval), Plus, time) => {
+            (time, Plus | Minus, span) | (span, Plus, time) if let Some((interval, count)) = as_intervals(span) => {
                 let time = time::cast_in_zone(self.expr(time, scope)?, Type::Timestamp, &self.context.clock.zone)?;
-                let steps = Expr::literal(if *operator == Plus { 1 } else { -1 });
+                let count = count.map_or(Ok(Expr::literal(1)), |count| self.expr(count, scope))?;
+                if !matches!(count.ty(), Type::Long | Type::Null) {
+                    return Err(Error::invalid(format!(
+                        "an INTERVAL can be multiplied by a BIGINT, but not by {}",
+                        count.ty()
+                    )));
+                }
+                let steps =
+                    count.arithmetic(Arithmetic::Multiply, Expr::literal(if *operator == Plus { 1 } else { -1 }))?;
                 return time::shift(time, literal::interval(interval)?, steps, self.context.clock.zone.clone());
             }
             _ => {}
@@ -296,4 +304,17 @@ impl Binder<'_> {
 /// The parts of `(a, b)`, or the expression itself.
 pub(crate) fn tuple(expr: &Sql) -> &[Sql] {
     if let Sql::Tuple(parts) = expr { parts } else { std::slice::from_ref(expr) }
+}
+
+/// An interval, and what it is multiplied by.
+fn as_intervals(expr: &Sql) -> Option<(&ast::Interval, Option<&Sql>)> {
+    match expr {
+        Sql::Interval(interval) => Some((interval, None)),
+        Sql::Nested(inner) => as_intervals(inner),
+        Sql::BinaryOp { left, op: BinaryOperator::Multiply, right } => match (&**left, &**right) {
+            (Sql::Interval(interval), count) | (count, Sql::Interval(interval)) => Some((interval, Some(count))),
+            _ => None,
+        },
+        _ => None,
+    }
 }

@@ -1,8 +1,8 @@
 //! The `FROM` clause: tables, joins and `UNNEST`.
 
-use ogham_functions::{Expr, Function, library};
+use ogham_functions::{Expr, library};
 use ogham_plan::{JoinKind, Plan, Relation};
-use ogham_types::{Error, Result, Type, did_you_mean, quoted};
+use ogham_types::{Error, Result, did_you_mean, quoted};
 use sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, JoinConstraint, JoinOperator, ObjectName, TableAlias,
     TableFactor, TableWithJoins,
@@ -100,23 +100,11 @@ impl Binder<'_> {
 
     fn unnest(&mut self, mut scope: Scope, source: &ast::Expr, alias: Option<&TableAlias>) -> Result<Scope> {
         self.spend(JOIN_NODES)?;
-        let list = match self.expr(source, &mut scope)?.into_array()? {
-            // A multi-value string is unnested as it is, so that a null gives a row.
-            Expr::Call { function: Function::Cast, mut args, .. } if args[0].ty().is_string() => {
-                args.remove(0).into_multi_value()
-            }
-            array => array,
-        };
-        let element = Relation {
-            names: vec!["EXPR$0".into()],
-            plan: Plan::values(vec![list.ty().element().unwrap_or(Type::String)], Vec::new()),
-        };
-        let element = match alias {
-            Some(alias) if alias.columns.is_empty() => Relation { names: vec![alias.name.value.clone()], ..element },
-            _ => element,
-        };
-        scope.extend(&aliased(element, None, alias)?);
-        scope.change(|input| Ok(Plan::Unnest { input: Box::new(input), list }))?;
+        let list = self.expr(source, &mut scope)?;
+        scope.change(|plan| plan.unnest(list))?;
+        let name = alias.map_or("EXPR$0", |alias| &alias.name.value).to_owned();
+        let element = Plan::values(Vec::from_iter(scope.plan.types().pop()), Vec::new());
+        scope.extend(&aliased(Relation { names: vec![name], plan: element }, None, alias)?);
         Ok(scope)
     }
 

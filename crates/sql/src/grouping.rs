@@ -73,7 +73,8 @@ impl Binder<'_> {
         outer: Option<&Plan>,
     ) -> Result<()> {
         groups.sets.resize(groups.sets.len().max(1), Vec::new());
-        if let Some(outer) = outer.filter(|_| groups.sets.iter().any(Vec::is_empty)) {
+        let has_empty_set = groups.sets.iter().any(Vec::is_empty);
+        if let Some(outer) = outer.filter(|_| has_empty_set) {
             refuse(&[(groups.sets.len() > 1, "an empty grouping set in a correlated subquery")])?;
             let is_real = add_empty_groups(scope, outer)?;
             aggregates =
@@ -82,16 +83,12 @@ impl Binder<'_> {
         // What is the same throughout a group may be used as if it were a key.
         for (index, column) in scope.columns.iter().enumerate().filter(|(_, column)| column.origin != Origin::Table) {
             let key = groups.keys.len();
-            let is_fixed = |set: &[usize]| match &column.origin {
-                Origin::Subquery(inputs) => {
-                    inputs.iter().all(|input| set.iter().any(|&key| groups.keys[key] == *input))
-                }
+            let is_key = |input: &Expr| groups.sets.iter().all(|set| set.iter().any(|&key| groups.keys[key] == *input));
+            let is_fixed = match &column.origin {
+                Origin::Subquery(inputs) => !has_empty_set && inputs.iter().all(is_key),
                 _ => true,
             };
-            let fixed: Vec<usize> = (0..groups.sets.len()).filter(|&set| is_fixed(&groups.sets[set])).collect();
-            if fixed.len() == groups.sets.len()
-                && fixed.iter().all(|&set| !groups.sets[set].is_empty() || column.origin == Origin::Outer)
-            {
+            if is_fixed {
                 groups.keys.push(scope.expr(index));
                 groups.sets.iter_mut().for_each(|set| set.push(key));
             }
@@ -101,31 +98,15 @@ impl Binder<'_> {
             return scope.change(|plan| plan.aggregate(groups.keys.clone(), aggregates));
         }
 
-        let mut parts = Vec::new();
-        for (number, set) in (0..).zip(&groups.sets) {
-            self.spend(scope.plan.size())?;
-            let present: Vec<usize> = (0..groups.keys.len()).filter(|key| set.contains(key)).collect();
-            let part = scope
-                .plan
-                .clone()
-                .aggregate(present.iter().map(|&key| groups.keys[key].clone()).collect(), aggregates.clone())?;
-            let mut columns = part.columns().into_iter();
-            let key = |(key, expr): (usize, &Expr)| {
-                if set.contains(&key) { columns.next() } else { Some(Expr::null(expr.ty().single())) }
+        self.spend(scope.plan.size().saturating_mul(groups.sets.len()))?;
+        let groupings = |set: &[usize]| {
+            let bit = |bits: i64, arg: &Expr| match groups.keys.iter().position(|key| key == arg) {
+                Some(key) => Ok(bits << 1 | i64::from(!set.contains(&key))),
+                None => Err(Error::invalid("each argument of GROUPING must be in GROUP BY")),
             };
-            let mut outputs: Vec<Expr> = groups.keys.iter().enumerate().filter_map(key).collect();
-            outputs.extend(columns);
-            for args in &scope.groupings {
-                let bit = |bits: i64, arg: &Expr| match groups.keys.iter().position(|key| key == arg) {
-                    Some(key) => Ok(bits << 1 | i64::from(!set.contains(&key))),
-                    None => Err(Error::invalid("each argument of GROUPING must be in GROUP BY")),
-                };
-                outputs.push(Expr::literal(args.iter().try_fold(0, bit)?));
-            }
-            outputs.push(Expr::literal(number as i64));
-            parts.push(part.project(outputs)?);
-        }
-        scope.plan = Plan::Union(parts);
+            scope.groupings.iter().map(|args| args.iter().try_fold(0, bit).map(Expr::literal)).collect()
+        };
+        scope.plan = scope.plan.grouping_sets(&groups.keys, &groups.sets, &aggregates, groupings)?;
         Ok(())
     }
 }

@@ -3,6 +3,7 @@
 //! `sqlparser` gives the syntax tree. Names, types and coercions are Druid's, so the binder is our own.
 
 mod call;
+mod dialect;
 mod explain;
 mod expr;
 mod from;

@@ -105,8 +105,8 @@ pub(crate) fn data_type(data_type: &ast::DataType) -> Result<Type> {
 pub(crate) fn interval(interval: &ast::Interval) -> Result<Period> {
     const UNITS: [&str; 6] = ["YEAR", "MONTH", "DAY", "HOUR", "MINUTE", "SECOND"];
     let read = || {
-        let text = interval.value.to_string();
-        let text = text.trim_matches('\'').trim();
+        let text = interval.value.to_string().replace('\'', "");
+        let text = text.trim();
         let (sign, counts) = text.strip_prefix('-').map_or((1.0, text), |rest| (-1.0, rest));
         let first = interval.leading_field.as_ref()?.to_string();
         let units = match &interval.last_field {

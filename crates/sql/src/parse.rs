@@ -8,6 +8,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 
+use crate::dialect::Druid;
 use crate::spelling::{keyword, respell};
 
 /// Chains such as `a + b + c` nest without brackets, so their length is what bounds the depth of the tree.
@@ -15,6 +16,8 @@ const MAX_WORDS_AND_OPERATORS: usize = 100_000;
 /// Druid's, whose syntax the parser does not know.
 const OTHER_STATEMENTS: [Keyword; 2] = [Keyword::INSERT, Keyword::REPLACE];
 const MAX_NESTING: usize = 100;
+/// The parser goes down several of its own levels for one of ours.
+const MAX_PARSER_DEPTH: usize = 6 * MAX_NESTING;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
@@ -82,15 +85,7 @@ pub(crate) fn parse(text: &str) -> Result<(Box<Query>, Purpose)> {
     let mut tokens = tokenize(text)?;
     take_settings(&mut tokens)?;
     let purpose = take_purpose(&mut tokens);
-    let is_list_item = |token: &&TokenWithSpan| {
-        use Token::*;
-        matches!(token.token, Comma | Number(..) | SingleQuotedString(_) | Placeholder(_) | LParen | RParen)
-    };
-    if tokens.iter().filter(|token| !is_list_item(token)).count() > MAX_WORDS_AND_OPERATORS {
-        return Err(Error::limit(format!(
-            "the SQL has over {MAX_WORDS_AND_OPERATORS} words and operators; use IN for long lists"
-        )));
-    }
+    check_size(&tokens)?;
     let verb = tokens.first().map(|token| token.token.clone()).unwrap_or(Token::EOF);
     let other_statement =
         || Error::unsupported(format_args!("the statement {}", ogham_types::quoted(&verb.to_string().to_uppercase())));
@@ -98,8 +93,17 @@ pub(crate) fn parse(text: &str) -> Result<(Box<Query>, Purpose)> {
         return Err(other_statement());
     }
     let end = tokens.last().map_or(Location::new(1, 1), |token| token.span.end);
-    let mut parser = Parser::new(&GenericDialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
-    let mut statements = parser.parse_statements().map_err(|error| syntax_error(error, end))?;
+    let dialect = Druid::for_tokens(tokens.len());
+    let parsed = Parser::new(&dialect)
+        .with_recursion_limit(MAX_PARSER_DEPTH)
+        .with_tokens_with_locations(tokens)
+        .parse_statements();
+    if dialect.has_given_up() {
+        return Err(Error::invalid(
+            "SQL syntax: there is a mistake inside deeply nested expressions; try the innermost alone",
+        ));
+    }
+    let mut statements = parsed.map_err(|error| syntax_error(error, end))?;
     match (statements.pop(), statements.is_empty()) {
         (Some(Statement::Query(query)), true) => Ok((query, purpose)),
         (None, _) => Err(Error::invalid("the query is empty")),
@@ -108,9 +112,39 @@ pub(crate) fn parse(text: &str) -> Result<(Box<Query>, Purpose)> {
     }
 }
 
+fn check_size(tokens: &[TokenWithSpan]) -> Result<()> {
+    let (mut words, mut depth, mut previous) = (0, 0_usize, &Token::EOF);
+    for TokenWithSpan { token, .. } in tokens {
+        use Token::*;
+        match (token, keyword(token)) {
+            (LParen | LBracket, _) | (_, Keyword::CASE) => depth += 1,
+            (RParen | RBracket, _) | (_, Keyword::END) => depth = depth.saturating_sub(1),
+            (Comma | Number(..) | SingleQuotedString(_) | Placeholder(_), _) => {}
+            (Minus, _) | (_, Keyword::TIMESTAMP | Keyword::DATE | Keyword::NULL) if *previous == Comma => {}
+            _ => words += 1,
+        }
+        // A chain of subscripts nests as one of operators does.
+        words += usize::from(*token == LBracket);
+        if depth > MAX_NESTING {
+            return Err(too_deep());
+        }
+        previous = token;
+    }
+    if words > MAX_WORDS_AND_OPERATORS {
+        return Err(Error::limit(format!(
+            "the SQL has over {MAX_WORDS_AND_OPERATORS} words and operators; use IN for long lists"
+        )));
+    }
+    Ok(())
+}
+
+fn too_deep() -> Error {
+    Error::limit(format!("the SQL is nested over {MAX_NESTING} levels deep"))
+}
+
 fn syntax_error(error: ParserError, end: Location) -> Error {
     let (ParserError::ParserError(message) | ParserError::TokenizerError(message)) = error else {
-        return Error::limit(format!("the SQL is nested over {MAX_NESTING} levels deep"));
+        return too_deep();
     };
     let located = message.rsplit_once(" at Line: ").and_then(|(message, location)| {
         let (line, column) = location.split_once(", Column: ")?;

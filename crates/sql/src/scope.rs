@@ -31,6 +31,8 @@ pub(crate) struct Scope {
     pub named_windows: Vec<NamedWindowDefinition>,
     /// Whether the result of a subquery may be joined on.
     pub may_grow: bool,
+    /// The plan as it was before the first was.
+    pub before_subqueries: Option<Plan>,
 }
 
 #[derive(Clone)]

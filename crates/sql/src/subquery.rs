@@ -87,14 +87,14 @@ impl Binder<'_> {
 
     /// Binds again with each column that the subquery turns out to need from `scope`.
     fn subquery(&mut self, query: &Query, width: Option<usize>, scope: &Scope) -> Result<Subquery> {
-        let mut needed: Vec<usize> = Vec::new();
+        let (mut needed, rows) = (Vec::<usize>::new(), scope.before_subqueries.as_ref().unwrap_or(&scope.plan));
         loop {
-            self.spend(ATTEMPT_NODES + if needed.is_empty() { 0 } else { scope.plan.size() })?;
+            self.spend(ATTEMPT_NODES + if needed.is_empty() { 0 } else { rows.size() })?;
             let outer: Vec<Expr> = needed.iter().map(|&index| scope.expr(index)).collect();
             let distinct = || {
                 let columns =
                     needed.iter().map(|&index| Named { origin: Origin::Outer, ..scope.columns[index].clone() });
-                let plan = scope.plan.clone().aggregate(outer.clone(), Vec::new())?;
+                let plan = rows.clone().aggregate(outer.clone(), Vec::new())?;
                 Ok::<_, Error>(Scope { plan, columns: columns.collect(), ..Scope::default() })
             };
             self.missing = None;
@@ -157,6 +157,7 @@ impl Subquery {
         let member = |value: &Expr| self.own[0].clone().cast(Expr::comparison_type(value.ty(), self.own[0].ty())?);
         keys.extend(value.map(member).transpose()?);
         let (key_count, groups) = (keys.len(), self.plan.clone().aggregate(keys, aggregates)?);
+        scope.before_subqueries.get_or_insert_with(|| scope.plan.clone());
         let width = scope.columns.len();
         let origin = Origin::Subquery(self.outer.iter().chain(value).cloned().collect());
         scope.columns.extend(groups.types().into_iter().map(|ty| Named {

@@ -32,6 +32,8 @@ fn a_spec_is_ingested_queried_and_inspected_from_the_command_line() {
         printed(client(&["sql", "--format", "csv", "-e", script])),
         "TABLE_NAME\norders\na,b,c,d\n;,'=1+1,-1,\n"
     );
+    let script = "SET sqlTimeZone = '+01:00'; SELECT EXTRACT(HOUR FROM MILLIS_TO_TIMESTAMP(0)) AS h";
+    assert_eq!(printed(client(&["sql", "--format", "csv", "-e", script])), "h\n1\n");
     assert!(!client(&["sql", "-e", "SELECT nothing"]).status.success());
 
     let file = server.segment_files().pop().unwrap();

@@ -61,6 +61,9 @@ fn sql_past_a_limit_is_refused_and_long_lists_are_not() {
         (1..40).map(|n| format!(", t{n} AS (SELECT * FROM t{m} UNION ALL SELECT * FROM t{m})", m = n - 1)).collect();
     for (sql, limit) in [
         (format!("SELECT {}1{}", "(".repeat(5000), ")".repeat(5000)), "nested over 100"),
+        (format!("SELECT {}1{}", "ARRAY[".repeat(200), "]".repeat(200)), "nested over 100"),
+        (format!("SELECT {}1 +{}", "ARRAY[".repeat(90), "]".repeat(90)), "SQL syntax"),
+        (format!("SELECT {}1{}", "CASE WHEN TRUE THEN ".repeat(200), " END".repeat(200)), "nested over 100"),
         (format!("SELECT 1{}", " + 1".repeat(90_000)), "over 1000 operators deep"),
         (format!("SELECT 1{}", " + 1".repeat(200_000)), "over 100000 words"),
         (
@@ -77,7 +80,8 @@ fn sql_past_a_limit_is_refused_and_long_lists_are_not() {
         assert_mentions(&reply.message(), &[limit]);
     }
     let numbers = |separator| (0..20_000).map(|n| n.to_string()).collect::<Vec<_>>().join(separator);
-    for test in [format!("x IN ({})", numbers(", ")), format!("x = {}", numbers(" OR x = "))] {
+    let negatives: String = (2..100_002).map(|n| format!(", -{n}")).collect();
+    for test in [format!("x IN ({}{negatives})", numbers(", ")), format!("x = {}", numbers(" OR x = "))] {
         assert_eq!(
             server.sql(&format!("SELECT x FROM (VALUES (-1), (19999)) AS t (x) WHERE {test}")),
             json!([[19_999]])

@@ -88,7 +88,8 @@ impl Aggregate {
             (CountDistinct, Type::Boolean) => (Type::Long, Type::Long),
             (CountDistinct, _) => (input, Type::Long),
             (_, Type::MultiString) => {
-                return Err(Error::unsupported("this aggregate of a multi-value string"));
+                args[0] = args[0].clone().only_value()?;
+                return Self::new(aggregator, args);
             }
             (Collect | CollectDistinct, _) => (input.array_of().element().expect("it is an array"), input.array_of()),
             (Sum, Type::Long | Type::Boolean | Type::Null) | (BitAnd | BitOr | BitXor, _) => (Type::Long, Type::Long),

@@ -27,6 +27,7 @@ use ogham_types::time::Zone;
 use ogham_types::{Error, Result, Type, Value, did_you_mean, quoted};
 
 use self::aggregates::{Aggregation, Modifiers};
+pub use self::multi_value::keep_values;
 pub use self::number::divide_or_zero;
 pub use self::pattern::like_any_pattern as like;
 use crate::window::{Frame, WindowFunction};

@@ -102,28 +102,28 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         parameters: "values, array",
         summary: "The values that are in the array.",
         example: ("MV_FILTER_ONLY(STRING_TO_MV('a b', ' '), ARRAY['b'])", r#""b""#),
-        bind: |args| filtered(&args, |value| args.is_listed(value)),
+        bind: |args| keep_values(args.get(0), |value| args.is_listed(value)),
     },
     Definition {
         names: &["MV_FILTER_NONE"],
         parameters: "values, array",
         summary: "The values that are not in the array.",
         example: ("MV_FILTER_NONE(STRING_TO_MV('a b', ' '), ARRAY['b'])", r#""a""#),
-        bind: |args| filtered(&args, |value| Ok(args.is_listed(value)?.is_true().negated())),
+        bind: |args| keep_values(args.get(0), |value| Ok(args.is_listed(value)?.is_true().negated())),
     },
     Definition {
         names: &["MV_FILTER_REGEX"],
         parameters: "values, pattern",
         summary: "The values that a regular expression matches whole.",
         example: ("MV_FILTER_REGEX(STRING_TO_MV('a1 a', ' '), 'a.')", r#""a1""#),
-        bind: |args| filtered(&args, |value| text::matches(value, &format!("^(?:{})$", args.text(1)?))),
+        bind: |args| keep_values(args.get(0), |value| text::matches(value, &format!("^(?:{})$", args.text(1)?))),
     },
     Definition {
         names: &["MV_FILTER_PREFIX"],
         parameters: "values, prefix",
         summary: "The values that start with the prefix.",
         example: ("MV_FILTER_PREFIX(STRING_TO_MV('ab b', ' '), 'a')", r#""ab""#),
-        bind: |args| filtered(&args, |value| text::matches(value, &format!("^{}", regex::escape(args.text(1)?)))),
+        bind: |args| keep_values(args.get(0), |value| text::starts_with(value, args.text(1)?)),
     },
 ];
 
@@ -150,7 +150,12 @@ impl Args<'_> {
     }
 }
 
-fn filtered(args: &Args, test: impl FnOnce(Expr) -> Result<Expr>) -> Result<Expr> {
-    let value = Expr::column(usize::MAX, Type::String);
-    Ok(Lambda::new(std::slice::from_ref(&value), &test(value.clone())?).filter(args.texts(0)?).into_multi_value())
+/// The values of a string, multi-value or not, that pass a test. Null if none does.
+pub fn keep_values(values: Expr, test: impl FnOnce(Expr) -> Result<Expr>) -> Result<Expr> {
+    let (values, value) = (values.over_values()?, Expr::column(usize::MAX, Type::String));
+    if values.ty() != Type::MultiString && !values.ty().is_nested() {
+        return Expr::case(vec![(test(values.clone())?, values)], Expr::NULL);
+    }
+    let lambda = Lambda::new(std::slice::from_ref(&value), &test(value.clone())?);
+    Ok(lambda.filter(values.cast(Type::String.array_of())?).into_multi_value())
 }

@@ -194,12 +194,39 @@ fn trim(name: &'static str, args: &Args, apply: for<'a> fn(&'a str, &str) -> &'a
     Ok(kernel.call(vec![args.of_type(0, Type::String)?, args.or(1, Type::String, " ")?], Type::String))
 }
 
+pub fn starts_with(text: Expr, prefix: &str) -> Result<Expr> {
+    matches(text, &format!("^{}", regex::escape(prefix)))
+}
+
+/// The value that the map has for the text, or null.
+pub fn mapped(text: Expr, map: std::collections::BTreeMap<String, Option<String>>) -> Expr {
+    let settings = format!("{map:?}");
+    text_kernel::<StringArray, _>("lookup", move |key| map.get(key)?.clone())
+        .with_settings(settings)
+        .call(vec![text], Type::String)
+}
+
+/// Text that sorts as the original does when runs of digits count as numbers, and letter case does not count.
+fn alphanumeric_key(text: &str) -> String {
+    let chars: Vec<char> = text.to_lowercase().chars().collect();
+    let run = |run: &[char]| {
+        let run = String::from_iter(run);
+        let digits = run.trim_start_matches('0');
+        match run.starts_with(|char: char| char.is_ascii_digit()) {
+            true => format!("1{:08x}{digits}{:08x}", digits.len(), run.len()),
+            false => format!("2{run}\0"),
+        }
+    };
+    chars.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(run).collect()
+}
+
 /// Druid's ways to order strings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SortOrder {
     Lexicographic,
     /// Text that is no number comes first.
     Numeric,
+    Alphanumeric,
     Strlen,
 }
 
@@ -211,6 +238,11 @@ impl SortOrder {
         Ok(match self {
             Self::Lexicographic => vec![text],
             Self::Numeric => vec![text.clone().cast(Type::Double)?, text],
+            Self::Alphanumeric => vec![
+                text_kernel::<StringArray, _>("alphanumeric", |text| Some(alphanumeric_key(text)))
+                    .call(vec![text.clone()], Type::String),
+                text,
+            ],
             Self::Strlen => vec![length().call(vec![text.clone()], Type::Long), text],
         })
     }
@@ -232,6 +264,7 @@ impl SortOrder {
                 (None, None) => a.cmp(b),
                 (a, b) => a.partial_cmp(&b).unwrap_or(Ordering::Equal),
             },
+            (Self::Alphanumeric, ..) => alphanumeric_key(a).cmp(&alphanumeric_key(b)),
             _ => (utf16_len(a), a).cmp(&(utf16_len(b), b)),
         }
     }

@@ -72,13 +72,25 @@ impl Expression {
         names(&self.0)
     }
 
-    /// As in Druid, a function of single values that is given an array column applies to each element.
+    /// As in Druid, a function of strings that is given an array column applies to each element.
     pub fn bind(&self, column: &dyn Fn(&str) -> Expr) -> Result<Expr> {
         let bind = |column: &dyn Fn(&str) -> Expr| {
             let clock = Clock { zone: Zone::UTC, now_ms: now_ms() };
             Binder { column, parameters: Vec::new(), clock, nodes_left: MAX_NODES }.value(&self.0)
         };
         bind(column).or_else(|error| bind(&|name| as_values(column(name))).map_err(|_| error))
+    }
+
+    /// Folds an array with this as the body. `names` are those of the element and of the result so far.
+    pub(crate) fn fold(self, names: Vec<String>, array: Expr, start: Expr) -> Result<Expr> {
+        // These two names stand for the arguments, and for no column.
+        let args =
+            vec![Syntax::Lambda(names, Box::new(self.0)), Syntax::Name(String::new()), Syntax::Name("\0".into())];
+        Self(Syntax::Call("fold".into(), args)).bind(&|name| match name {
+            "" => array.clone(),
+            "\0" => start.clone(),
+            _ => Expr::NULL,
+        })
     }
 
     pub fn bind_test(&self, column: &dyn Fn(&str) -> Expr) -> Result<Expr> {
