@@ -24,7 +24,7 @@ fn crash_at_each_point(server: &mut Server, seed: u64, mut feed: impl FnMut(&Ser
     let mut random = fastrand::Rng::with_seed(seed);
     for point in FAIL_POINTS {
         let passes = random.usize(1..if point.ends_with("commit") { 30 } else { 4 });
-        server.restart_with(&[("OGHAM_FAIL_POINT", &format!("{point}:{passes}"))]);
+        server.restart_to_crash_at(point, passes);
         eventually(point, || {
             feed(server);
             server.has_exited().then_some(())

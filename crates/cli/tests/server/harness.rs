@@ -48,11 +48,16 @@ impl Reply {
 
 /// Starts a command that serves, and returns it with its first address.
 pub fn spawn(command: &mut Command) -> (Child, String) {
+    let (child, url) = try_spawn(command);
+    (child, url.expect("the server starts"))
+}
+
+/// There is no address if the command ended before it served.
+fn try_spawn(command: &mut Command) -> (Child, Option<String>) {
     let mut child = command.env("OGHAM_LOG", "error").stdout(Stdio::piped()).spawn().unwrap();
     let mut line = String::new();
     BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-    let url = line.split_whitespace().find(|word| word.starts_with("http://")).expect("the server starts").to_owned();
-    (child, url)
+    (child, line.split_whitespace().find(|word| word.starts_with("http://")).map(str::to_owned))
 }
 
 pub fn request(url: &str, method: &str, headers: &[(&str, &str)], body: &[u8]) -> Result<Reply, ureq::Error> {
@@ -147,6 +152,22 @@ impl Server {
         self.kill();
         (self.child, self.url) =
             spawn(ogham().args(&self.args).envs(variables.iter().copied()).current_dir(&self.folder));
+    }
+
+    /// Restarts until a start gets as far as serving: a resumed stream or merge may reach the fail point first.
+    pub fn restart_to_crash_at(&mut self, point: &str, mut passes: usize) {
+        loop {
+            self.kill();
+            let mut command = ogham();
+            command.args(&self.args).env("OGHAM_FAIL_POINT", format!("{point}:{passes}")).current_dir(&self.folder);
+            let url;
+            (self.child, url) = try_spawn(&mut command);
+            if let Some(url) = url {
+                return self.url = url;
+            }
+            passes *= 2;
+            assert!(passes < 1000, "the server does not start");
+        }
     }
 
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
