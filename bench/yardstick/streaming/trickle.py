@@ -28,13 +28,16 @@ def _push_singly(server: Druid, table: str, path: Path) -> float:
     return ROWS / (time.perf_counter() - started)
 
 
-def _median_ms(server: Druid, sql: str) -> float:
-    client, request, samples = server.connect(), server.sql_request(sql), []
+def _medians_ms(server: Druid, queries: list[str]) -> list[float]:
+    """The queries take turns, so that none alone pays for what else the server is doing."""
+    client, requests = server.connect(), [server.sql_request(sql) for sql in queries]
+    samples: list[list[float]] = [[] for _ in queries]
     for _ in range(REPETITIONS):
-        started = time.perf_counter()
-        client(request)
-        samples.append(time.perf_counter() - started)
-    return statistics.median(samples) * 1000
+        for request, own in zip(requests, samples, strict=True):
+            started = time.perf_counter()
+            client(request)
+            own.append(time.perf_counter() - started)
+    return [statistics.median(own) * 1000 for own in samples]
 
 
 def measure(server: Druid, source: Dataset) -> dict[str, Any]:
@@ -46,7 +49,7 @@ def measure(server: Druid, source: Dataset) -> dict[str, Any]:
         results: dict[str, Any] = {"pushes_per_s": _push_singly(server, pushed, path), "tables": {}}
         for name, table in (("pushed", pushed), ("loaded", loaded)):
             segments = ask(f"SELECT COUNT(*) FROM sys.segments WHERE datasource = '{table}'")
-            times = [_median_ms(server, sql) for sql in dashboard(table, 0)]
+            times = _medians_ms(server, dashboard(table, 0))
             results["tables"][name] = {"segments": segments[0][0], "median_ms": times}
         ingest.audit(
             server, pushed, ingest.expected_audit(source, rolled_up=False), rolled_up=False
