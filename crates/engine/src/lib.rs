@@ -4,6 +4,7 @@
 //! Plans go straight to physical operators: DataFusion's optimizer and planner alone would cost more than a whole
 //! dashboard query may.
 
+mod facts;
 mod grouping;
 mod joining;
 mod lower;
@@ -22,9 +23,10 @@ use datafusion_execution::config::SessionConfig;
 use datafusion_execution::memory_pool::GreedyMemoryPool;
 use datafusion_execution::runtime_env::RuntimeEnvBuilder;
 use futures::StreamExt;
-use ogham_plan::{Batches, Datasource, Plan, QueryContext, Relation, Session, Work};
+use ogham_plan::{Batches, Datasource, Plan, QueryContext, Relation, SegmentFacts, Session, Work};
 use ogham_scan::{SharedIdCache, Workers};
 use ogham_storage::{Store, Timelines};
+use ogham_types::time::Interval;
 use ogham_types::{Cancel, Error, ErrorKind, Result};
 use tokio::runtime::Handle;
 
@@ -139,6 +141,20 @@ impl Session for QuerySession {
             .filter(|timeline| !timeline.segments.is_empty())
             .map(|timeline| timeline.datasource.clone())
             .collect()
+    }
+
+    fn segments(&self, datasource: &str, intervals: &[Interval]) -> Result<Vec<SegmentFacts>> {
+        let all = self
+            .timelines
+            .get(datasource)
+            .into_iter()
+            .flat_map(|timeline| &timeline.segments)
+            .map(|record| &record.description);
+        let describe = |description| {
+            self.cancel.check()?;
+            facts::of_segment(datasource, description, &*self.engine.store.segment(datasource, description)?)
+        };
+        all.filter(|description| description.interval.within(intervals).next().is_some()).map(describe).collect()
     }
 
     fn work(&self) -> Work {

@@ -4,12 +4,15 @@ use ogham_functions::aggregate::{Aggregate, Aggregator, estimate};
 use ogham_functions::{Arithmetic, Expr, library};
 use ogham_types::json::Node;
 use ogham_types::{Result, Type};
+use serde_json::Value as Json;
 
 use crate::expression::Expression;
 use crate::query::Query;
 use crate::table::Table;
 
-const AGGREGATOR_TYPES: [&str; 13] = [
+const AGGREGATOR_TYPES: [&str; 15] = [
+    "variance",
+    "grouping",
     "expression",
     "count",
     "longSum",
@@ -24,7 +27,8 @@ const AGGREGATOR_TYPES: [&str; 13] = [
     "cardinality",
     "filtered",
 ];
-const POST_AGGREGATOR_TYPES: [&str; 10] = [
+const POST_AGGREGATOR_TYPES: [&str; 11] = [
+    "stddev",
     "expression",
     "arithmetic",
     "fieldAccess",
@@ -71,6 +75,7 @@ impl Query<'_> {
             let (name, aggregate, innermost) = self.aggregator(&node)?;
             let result = Expr::column(key_count + aggregates.len(), aggregate.ty);
             let finished = match aggregate.ty {
+                _ if innermost.json["type"] == "grouping" => self.grouping(&innermost, key_count, outputs)?,
                 _ if aggregate.aggregator == Aggregator::Collect => folded(result, &innermost)?,
                 Type::HyperUnique => estimate(result, innermost.flag("round")?)?,
                 _ => library::text::cut_to_bytes(result, innermost.optional("maxStringBytes", Node::count)?),
@@ -87,7 +92,7 @@ impl Query<'_> {
 
     /// Returns the name, the aggregate, and the spec that lies inside any `filtered` ones.
     fn aggregator<'a>(&self, node: &Node<'a>) -> Result<(&'a str, Aggregate, Node<'a>)> {
-        node.refuse(&["byRow", "isInputHyperUnique"])?;
+        node.refuse(&["isInputHyperUnique"])?;
         let field = || match node.get("expression") {
             Some(_) if node.get("fieldName").is_some() => Err(node.error("give [fieldName] or [expression], not both")),
             Some(_) => self.table.expression(node),
@@ -99,7 +104,18 @@ impl Query<'_> {
                 let name = node.optional("name", Node::str)?.unwrap_or(inner_name);
                 return Ok((name, aggregate.filtered(self.table.filter(&node.require("filter")?)?)?, innermost));
             }
-            "count" => Ok(Aggregate::count()),
+            "count" | "grouping" => Ok(Aggregate::count()),
+            "variance" => {
+                node.optional("inputType", |ty| {
+                    ty.choice("input type", &[("float", ()), ("double", ()), ("long", ())])
+                })?;
+                let is_whole =
+                    node.optional("estimator", Node::str)?.is_some_and(|name| name.eq_ignore_ascii_case("population"));
+                Aggregate::new(
+                    if is_whole { Aggregator::PopulationVariance } else { Aggregator::SampleVariance },
+                    vec![field()?],
+                )
+            }
             "expression" => {
                 let value = self.table.column(&only_field(node)?);
                 let skips_nulls = node.optional("shouldAggregateNullInputs", Node::bool)? == Some(false);
@@ -113,7 +129,10 @@ impl Query<'_> {
                 let fields = node.get("fieldNames").map_or_else(|| node.require("fields"), Ok)?;
                 let values =
                     fields.items().iter().map(|field| Ok(self.table.dimension(field)?.1)).collect::<Result<_>>()?;
-                Aggregate::new(Aggregator::Cardinality, values)
+                Aggregate::new(
+                    Aggregator::Cardinality,
+                    if node.flag("byRow")? { vec![self.as_one_text(values)?] } else { values },
+                )
             }
             name => {
                 let (aggregator, ty) =
@@ -129,6 +148,41 @@ impl Query<'_> {
         Ok((node.required_str("name")?, built.map_err(|error| node.locate(error))?, node.clone()))
     }
 
+    /// Text that differs whenever any of these strings does.
+    fn as_one_text(&self, values: Vec<Expr>) -> Result<Expr> {
+        let call = |name, args| library::call(name, args, self.clock);
+        let sorted = |value: Expr| call("ARRAY_SET_ADD_ALL", vec![value.clone(), value]);
+        library::json::to_text(call("ARRAY", values.into_iter().map(sorted).collect::<Result<_>>()?)?)
+    }
+
+    /// A bit for each of `groupings` that a row's subtotal leaves out. The subtotal's number follows the aggregates.
+    fn grouping(&self, node: &Node, key_count: usize, outputs: &Table) -> Result<Expr> {
+        let names = node.strings("groupings")?;
+        if !(1..64).contains(&names.len()) {
+            return Err(node.error("[groupings] must name 1 to 63 dimensions"));
+        }
+        let bits = |has: &dyn Fn(&String) -> bool| {
+            Expr::literal(names.iter().fold(0, |bits, name| bits << 1 | i64::from(!has(name))))
+        };
+        let number = Expr::column(key_count + self.json.require("aggregations")?.items().len(), Type::Long);
+        let branch = |(index, subtotal): (i64, &Json)| {
+            Ok((
+                number.clone().equals(Expr::literal(index))?,
+                bits(&|name| subtotal.as_array().is_some_and(|own| own.contains(&name.as_str().into()))),
+            ))
+        };
+        let branches: Vec<_> = (0..)
+            .zip(self.json.json["subtotalsSpec"].as_array().into_iter().flatten())
+            .map(branch)
+            .collect::<Result<_>>()?;
+        let whole = bits(&|name| outputs.find(name).is_some());
+        if branches.is_empty() || self.json.json["queryType"] != "groupBy" {
+            Ok(whole)
+        } else {
+            Expr::case(branches, whole)
+        }
+    }
+
     fn post_aggregator(&self, node: &Node, outputs: &Table) -> Result<Expr> {
         let fields = |ty| node.list("fields", |field| self.post_aggregator(field, outputs)?.cast(ty));
         let call = |name, ty| library::call(name, fields(ty)?, self.clock).map_err(|error| node.locate(error));
@@ -137,6 +191,19 @@ impl Query<'_> {
                 outputs.output(&node.require("fieldName")?)
             }
             "expression" => node.refuse(&["ordering"]).and_then(|()| outputs.expression(node)),
+            "stddev" => {
+                let name = node.require("fieldName")?;
+                let specs = self.json.json["aggregations"].as_array().into_iter().flatten();
+                let is_whole = |spec: &Json| {
+                    spec["estimator"].as_str().is_some_and(|estimator| estimator.eq_ignore_ascii_case("population"))
+                };
+                if specs.filter(|spec| spec["name"] == *name.json).any(|spec| is_whole(spec) != is_whole(node.json)) {
+                    return Err(
+                        node.locate(ogham_types::Error::unsupported("an [estimator] other than the variance's own"))
+                    );
+                }
+                library::call("SQRT", vec![outputs.output(&name)?], self.clock)
+            }
             "constant" => Ok(Expr::literal(node.require("value")?.scalar()?)),
             "doubleGreatest" => call("GREATEST", Type::Double),
             "doubleLeast" => call("LEAST", Type::Double),

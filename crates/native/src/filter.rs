@@ -1,16 +1,19 @@
 //! Filters, and the `having` specs that are built like them.
 
 use ogham_functions::library::text::{self, SortOrder};
-use ogham_functions::{Comparison, Expr};
+use ogham_functions::{Comparison, Expr, library};
 use ogham_types::json::Node;
+use ogham_types::time::Zone;
 use ogham_types::{Result, Type, Value};
 
 use crate::dimension::extracted;
-use crate::expression::{Expression, as_values};
+use crate::expression::{Expression, as_values, type_named};
 use crate::query::intervals;
 use crate::table::{Table, VALUE_TYPES, sort_order};
 
-const FILTER_TYPES: [&str; 20] = [
+const FILTER_TYPES: [&str; 22] = [
+    "extraction",
+    "arrayContainsElement",
     "expression",
     "and",
     "or",
@@ -75,7 +78,13 @@ impl Table {
             "istrue" => Ok(inner()?.over_values()?.is_true()),
             "isfalse" => Ok(inner()?.negated().over_values()?.is_true()),
             "null" => Ok(column("column")?.is_null()),
-            "selector" => located(is_any_of(
+            "arrayContainsElement" => {
+                let element = node.get("elementMatchValue").map_or(Value::Null, |value| Value::simplest(value.json));
+                let clock = &library::Clock { zone: Zone::UTC, now_ms: 0 };
+                let wanted = library::call("ARRAY", vec![Expr::literal(element)], clock)?;
+                located(library::call("ARRAY_CONTAINS", vec![column("column")?, wanted], clock))
+            }
+            "selector" | "extraction" => located(is_any_of(
                 column("dimension")?,
                 vec![node.optional("value", Node::scalar)?.unwrap_or(Value::Null)],
             )),
@@ -177,6 +186,12 @@ fn is_any_of(column: Expr, values: Vec<Value>) -> Result<Expr> {
 }
 
 fn match_value(filter: &Node, value: &Node) -> Result<Value> {
+    if let Some(ty) = filter.json["matchValueType"].as_str().filter(|ty| ty.starts_with("ARRAY<")) {
+        let typed = type_named(ty)
+            .and_then(|ty| Expr::literal(Value::simplest(value.json)).cast(ty))
+            .map_err(|error| value.locate(error))?;
+        return typed.as_literal().cloned().ok_or_else(|| value.error(format_args!("{} is not an {ty}", value.json)));
+    }
     let ty = filter.require("matchValueType")?.choice("match value type", &VALUE_TYPES)?;
     let given = value.scalar()?;
     // A fraction is compared as it is, not cut to a long.

@@ -10,6 +10,7 @@ mod query;
 mod rows;
 mod scan;
 mod search;
+mod segment_metadata;
 mod source;
 mod table;
 mod time_boundary;
@@ -27,13 +28,14 @@ use query::Query;
 
 type Run = fn(&Query, &mut Output) -> Result<()>;
 
-const QUERY_TYPES: [(&str, Run); 8] = [
+const QUERY_TYPES: [(&str, Run); 9] = [
     ("timeseries", timeseries::run),
     ("topN", top_n::run),
     ("groupBy", group_by::run),
     ("scan", scan::run),
     ("select", scan::run_select),
     ("search", search::run),
+    ("segmentMetadata", segment_metadata::run),
     ("timeBoundary", time_boundary::run),
     ("dataSourceMetadata", time_boundary::run_metadata),
 ];

@@ -16,7 +16,7 @@ pub(crate) struct Query<'a> {
     pub json: &'a Node<'a>,
     pub settings: &'a Node<'a>,
     pub clock: &'a Clock,
-    session: &'a dyn Session,
+    pub session: &'a dyn Session,
     /// `None` if there is no such datasource.
     pub datasource: Option<Arc<dyn Datasource>>,
     pub table: Table,
@@ -39,9 +39,10 @@ impl<'a> Query<'a> {
             Sources { settings, context, session }.read(&json.require("dataSource")?)?;
         let table = Table::of(&relation).with_virtual_columns(json)?;
 
-        let is_about_time = matches!(json.required_str("queryType")?, "timeBoundary" | "dataSourceMetadata");
+        let needs_no_intervals =
+            matches!(json.required_str("queryType")?, "timeBoundary" | "dataSourceMetadata" | "segmentMetadata");
         let intervals = match json.get("intervals") {
-            None if is_about_time => vec![Interval::ETERNITY],
+            None if needs_no_intervals => vec![Interval::ETERNITY],
             _ => Interval::condense(intervals(&json.require("intervals")?)?),
         };
         let filter = json.optional("filter", |filter| table.filter(filter))?.unwrap_or(Expr::TRUE);

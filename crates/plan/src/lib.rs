@@ -2,6 +2,7 @@
 
 mod context;
 mod describe;
+mod facts;
 mod join;
 mod output;
 mod plan;
@@ -14,6 +15,7 @@ use ogham_types::time::Interval;
 use ogham_types::{Batch, Column, Result};
 
 pub use context::QueryContext;
+pub use facts::{ColumnFacts, SegmentFacts};
 pub use join::{Join, JoinKey, JoinKind};
 pub use output::Output;
 pub use plan::{Plan, SortKey, TableScan, Window};
@@ -44,6 +46,8 @@ pub trait Session {
     /// A table of `sys` or `INFORMATION_SCHEMA`.
     fn system_table(&self, schema: &str, name: &str) -> Result<Option<Relation>>;
     fn table_names(&self, schema: &str) -> Vec<String>;
+    /// The segments whose time chunks the intervals touch, in order of time.
+    fn segments(&self, datasource: &str, intervals: &[Interval]) -> Result<Vec<SegmentFacts>>;
     fn run(&self, plan: &Plan) -> Result<Batches>;
     /// Of all the plans that have been run.
     fn work(&self) -> Work;

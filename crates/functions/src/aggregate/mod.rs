@@ -7,6 +7,7 @@ mod extreme;
 mod hyper_unique;
 mod pick;
 mod sum;
+mod variance;
 
 use arrow::array::{Array, ArrayRef};
 use arrow::buffer::NullBuffer;
@@ -23,6 +24,8 @@ pub enum Aggregator {
     Min,
     Max,
     Mean,
+    PopulationVariance,
+    SampleVariance,
     CountDistinct,
     /// Takes a value and a time.
     First,
@@ -94,7 +97,7 @@ impl Aggregate {
             (Collect | CollectDistinct, _) => (input.array_of().element().expect("it is an array"), input.array_of()),
             (Sum, Type::Long | Type::Boolean | Type::Null) | (BitAnd | BitOr | BitXor, _) => (Type::Long, Type::Long),
             (Sum, Type::Float) => (Type::Double, Type::Float),
-            (Sum | Mean, _) => (Type::Double, Type::Double),
+            (Sum | Mean | PopulationVariance | SampleVariance, _) => (Type::Double, Type::Double),
             (Min | Max | First | Last | Any, _) => (input, input),
         };
         if let Some(first) = args.first_mut() {
@@ -135,6 +138,7 @@ impl Aggregate {
                 Box::<distinct::CountDistinct>::new(distinct::CountDistinct::new(self.args[0].ty().is_string()))
             }
             Collect | CollectDistinct => Box::new(collect::Collect::new(self.ty, self.aggregator == CollectDistinct)),
+            PopulationVariance | SampleVariance => Box::new(variance::Variance::new(self.aggregator == SampleVariance)),
             BitAnd => Box::new(bits::Bits::new(|a, b| a & b)),
             BitOr => Box::new(bits::Bits::new(|a, b| a | b)),
             BitXor => Box::new(bits::Bits::new(|a, b| a ^ b)),

@@ -82,6 +82,34 @@ pub(super) const FUNCTIONS: &[Definition<Bind>] = &[
         bind: |args, _| Ok(Aggregate::new(Aggregator::Max, vec![args.number_if_json(0)?])?.into()),
     },
     Definition {
+        names: &["VAR_POP"],
+        parameters: "number",
+        summary: "The variance of a whole population.",
+        example: ("ROUND(VAR_POP(n), 3)", "0.222"),
+        bind: |args, modifiers| spread(Aggregator::PopulationVariance, false, args, modifiers),
+    },
+    Definition {
+        names: &["VAR_SAMP", "VARIANCE"],
+        parameters: "number",
+        summary: "The variance of a sample. Of one value it is 0.",
+        example: ("ROUND(VAR_SAMP(n), 3)", "0.333"),
+        bind: |args, modifiers| spread(Aggregator::SampleVariance, false, args, modifiers),
+    },
+    Definition {
+        names: &["STDDEV_POP"],
+        parameters: "number",
+        summary: "The standard deviation of a whole population.",
+        example: ("ROUND(STDDEV_POP(n), 3)", "0.471"),
+        bind: |args, modifiers| spread(Aggregator::PopulationVariance, true, args, modifiers),
+    },
+    Definition {
+        names: &["STDDEV_SAMP", "STDDEV"],
+        parameters: "number",
+        summary: "The standard deviation of a sample.",
+        example: ("ROUND(STDDEV(n), 3)", "0.577"),
+        bind: |args, modifiers| spread(Aggregator::SampleVariance, true, args, modifiers),
+    },
+    Definition {
         names: &["MEDIAN"],
         parameters: "number",
         summary: "The exact median.",
@@ -261,6 +289,14 @@ fn pick(aggregator: Aggregator, args: &Args, time: Option<Expr>, size_index: usi
     }
     let picked = Aggregation::from(Aggregate::new(aggregator, [value].into_iter().chain(time).collect())?);
     picked.then(|result| Ok(text::cut_to_bytes(result, max_bytes)))
+}
+
+fn spread(aggregator: Aggregator, takes_root: bool, args: &Args, modifiers: &Modifiers) -> Result<Aggregation> {
+    if modifiers.is_distinct {
+        return Err(Error::unsupported("DISTINCT"));
+    }
+    let variance = Aggregation::from(Aggregate::new(aggregator, vec![args.get(0)])?);
+    variance.then(|variance| if takes_root { super::call("SQRT", vec![variance], args.clock) } else { Ok(variance) })
 }
 
 fn collect(value: Expr, is_distinct: bool) -> Result<Aggregate> {
