@@ -236,6 +236,7 @@ class Generator(Random):
         rest = f"FROM {{table}} y WHERE {where}"
         forms = [
             f"{outer} {{not}}IN (SELECT {inner} {rest})",
+            f"{outer} {{compare}} {self.choice(['ANY', 'ALL'])} (SELECT {inner} {rest})",
             f"{{not}}EXISTS (SELECT 1 {rest})",
             # An aggregate of no column might be taken for one of the outer query.
             f"{outer} {{compare}} (SELECT MAX(y.{self.choice(COLUMNS[kind])}) {rest})",

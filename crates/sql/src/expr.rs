@@ -53,6 +53,12 @@ impl Binder<'_> {
                 let values = self.exprs(tuple(expr), scope)?;
                 negate_if(*negated, self.in_subquery(values, subquery, scope)?)
             }
+            Sql::AnyOp { left, compare_op, right, .. } | Sql::AllOp { left, compare_op, right }
+                if let Sql::Subquery(query) = &**right =>
+            {
+                let value = self.expr(left, scope)?;
+                self.quantified(value, compare_op, matches!(expr, Sql::AllOp { .. }), query, scope)?
+            }
             Sql::Nested(inner) => self.expr(inner, scope)?,
             Sql::Value(value) => literal::value(&value.value, self.parameters)?,
             Sql::TypedString(typed) => {
@@ -292,7 +298,7 @@ impl Binder<'_> {
     }
 
     /// Text beside a time is read as a time.
-    fn comparable_with(&self, expr: Expr, other: Type) -> Result<Expr> {
+    pub fn comparable_with(&self, expr: Expr, other: Type) -> Result<Expr> {
         if other.is_time() && expr.ty().is_string() {
             literal::typed(expr, Type::Timestamp, &self.context.clock.zone)
         } else {

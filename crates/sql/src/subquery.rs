@@ -7,7 +7,7 @@ use ogham_functions::aggregate::{Aggregate, Aggregator};
 use ogham_functions::{Comparison, Expr, Kernel};
 use ogham_plan::{JoinKind, Plan};
 use ogham_types::{Error, Result, Type, Value, quoted};
-use sqlparser::ast::{Query, SetExpr};
+use sqlparser::ast::{BinaryOperator, Query, SetExpr};
 
 use crate::Binder;
 use crate::scope::{Named, Origin, Scope, has_later_result};
@@ -80,9 +80,69 @@ impl Binder<'_> {
         let is_absent = subquery.attach(Some(&value), vec![Aggregate::count()], scope)?.remove(0).is_null();
         let counts =
             subquery.attach(None, vec![Aggregate::count(), Aggregate::count().filtered(member.is_null())?], scope)?;
-        let is_positive = |count: &Expr| count.clone().compare(Comparison::Greater, Expr::literal(0));
-        let is_unknown = Expr::or([Expr::and([is_positive(&counts[0])?, value.is_null()]), is_positive(&counts[1])?]);
-        Expr::case(vec![(is_absent.negated(), Expr::TRUE), (is_unknown, Expr::NULL)], Expr::FALSE)
+        found_or_unknown(is_absent.negated(), value, &counts[0], &counts[1])
+    }
+
+    /// `value operator ANY (query)`, or `ALL`, which is that the opposite comparison holds for none.
+    pub fn quantified(
+        &mut self,
+        value: Expr,
+        operator: &BinaryOperator,
+        is_all: bool,
+        query: &Query,
+        scope: &mut Scope,
+    ) -> Result<Expr> {
+        use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+        use Comparison::{Greater, GreaterOrEqual, Less, LessOrEqual};
+        let comparisons: &[Comparison] = match (operator, is_all) {
+            (Eq, false) => return self.in_subquery(vec![value], query, scope),
+            (NotEq, true) => return Ok(self.in_subquery(vec![value], query, scope)?.negated()),
+            (NotEq, false) | (Eq, true) => &[Less, Greater],
+            (Lt, false) | (GtEq, true) => &[Less],
+            (LtEq, false) | (Gt, true) => &[LessOrEqual],
+            (Gt, false) | (LtEq, true) => &[Greater],
+            (GtEq, false) | (Lt, true) => &[GreaterOrEqual],
+            _ => return Err(Error::unsupported(format_args!("ANY or ALL after {operator}"))),
+        };
+        let any = self.holds_for_any(value, comparisons, query, scope)?;
+        Ok(if is_all { any.negated() } else { any })
+    }
+
+    /// An ordering holds for some member if it holds for the least or the greatest.
+    fn holds_for_any(
+        &mut self,
+        value: Expr,
+        comparisons: &[Comparison],
+        query: &Query,
+        scope: &mut Scope,
+    ) -> Result<Expr> {
+        let subquery = self.subquery(query, Some(1), scope)?;
+        let member = subquery.own[0].clone();
+        if is_multi_value(&value) || is_multi_value(&member) {
+            return Err(Error::unsupported("ANY or ALL of a multi-value string"));
+        }
+        let (value, member) =
+            (self.comparable_with(value.clone(), member.ty())?, self.comparable_with(member, value.ty())?);
+        let member = member.clone().cast(Expr::comparison_type(value.ty(), member.ty())?)?;
+        let aggregates = vec![
+            Aggregate::new(Aggregator::Min, vec![member.clone()])?,
+            Aggregate::new(Aggregator::Max, vec![member.clone()])?,
+            Aggregate::count(),
+            Aggregate::count().filtered(member.is_null())?,
+        ];
+        let results = if subquery.outer.is_empty() {
+            let totals = subquery.plan.aggregate(Vec::new(), aggregates)?;
+            let types = totals.types();
+            self.rows(totals)?[0].iter().zip(types).map(|(value, ty)| literal(value, ty)).collect()
+        } else {
+            subquery.attach(None, aggregates, scope)?
+        };
+        let holds = |&comparison: &Comparison| {
+            let needs_greatest = matches!(comparison, Comparison::Less | Comparison::LessOrEqual);
+            value.clone().compare(comparison, results[usize::from(needs_greatest)].clone())
+        };
+        let is_found = Expr::or(comparisons.iter().map(holds).collect::<Result<Vec<_>>>()?);
+        found_or_unknown(is_found, value, &results[2], &results[3])
     }
 
     /// Binds again with each column that the subquery turns out to need from `scope`.
@@ -138,6 +198,17 @@ impl Binder<'_> {
     }
 }
 
+/// Where no member is found, a null on either side might have been one.
+fn found_or_unknown(is_found: Expr, value: Expr, members: &Expr, null_members: &Expr) -> Result<Expr> {
+    let is_positive = |count: &Expr| count.clone().compare(Comparison::Greater, Expr::literal(0));
+    let is_unknown = Expr::or([Expr::and([is_positive(members)?, value.is_null()]), is_positive(null_members)?]);
+    Expr::case(vec![(is_found, Expr::TRUE), (is_unknown, Expr::NULL)], Expr::FALSE)
+}
+
+fn is_multi_value(value: &Expr) -> bool {
+    value.clone().over_values().is_ok_and(|value| value.ty() == Type::MultiString)
+}
+
 fn literal(value: &Value, ty: Type) -> Expr {
     match value {
         Value::List(_) if ty == Type::MultiString => Expr::literal(value.clone()).into_multi_value(),
@@ -149,7 +220,7 @@ impl Subquery {
     /// Gives each row of `scope` the aggregates of its own rows of the subquery, or nulls if it has none.
     /// With `value`, only the rows whose first column equals it count.
     fn attach(&self, value: Option<&Expr>, aggregates: Vec<Aggregate>, scope: &mut Scope) -> Result<Vec<Expr>> {
-        if value.is_some_and(|value| value.clone().over_values().is_ok_and(|value| value.ty() == Type::MultiString)) {
+        if value.is_some_and(is_multi_value) {
             return Err(Error::unsupported("IN of a multi-value string with a correlated or very large subquery"));
         }
         let mut keys = self.plan.columns().split_off(self.own.len());
