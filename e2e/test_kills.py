@@ -54,8 +54,9 @@ def test_pushes(server):
         until(attempt, 200)
 
     def push_once(numbers=itertools.count()):  # noqa: B008
+        n = next(numbers)
         try:
-            if server.send("/v1/post/unkeyed?timeColumn=ts", events([n := next(numbers)]))[0] == 200:
+            if server.send("/v1/post/unkeyed?timeColumn=ts", events([n]))[0] == 200:
                 unkeyed_acknowledged.append(n)
         except (OSError, HTTPException):
             time.sleep(0.01)
