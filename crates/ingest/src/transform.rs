@@ -98,10 +98,12 @@ impl Transforms {
     pub fn flatten(&self, records: &mut Records) {
         let pick = |Flattened { field, path, summary, .. }: &Flattened| {
             let cells = records.cells_of(field).to_vec();
+            if path.0.is_empty() && summary.is_none() {
+                return cells;
+            }
             let inside = |cell| {
                 let found = path.select(&records.json(cell).unwrap_or_default());
                 match summary {
-                    None if path.0.is_empty() => cell,
                     None => records.add_json(&found),
                     Some(summary) => {
                         records.add_json(&found.as_array().and_then(|items| summary(items)).unwrap_or_default())

@@ -109,10 +109,13 @@ impl Query<'_> {
                 node.optional("inputType", |ty| {
                     ty.choice("input type", &[("float", ()), ("double", ()), ("long", ())])
                 })?;
-                let is_whole =
-                    node.optional("estimator", Node::str)?.is_some_and(|name| name.eq_ignore_ascii_case("population"));
+                node.optional("estimator", Node::str)?;
                 Aggregate::new(
-                    if is_whole { Aggregator::PopulationVariance } else { Aggregator::SampleVariance },
+                    if is_of_population(node.json) {
+                        Aggregator::PopulationVariance
+                    } else {
+                        Aggregator::SampleVariance
+                    },
                     vec![field()?],
                 )
             }
@@ -194,10 +197,10 @@ impl Query<'_> {
             "stddev" => {
                 let name = node.require("fieldName")?;
                 let specs = self.json.json["aggregations"].as_array().into_iter().flatten();
-                let is_whole = |spec: &Json| {
-                    spec["estimator"].as_str().is_some_and(|estimator| estimator.eq_ignore_ascii_case("population"))
-                };
-                if specs.filter(|spec| spec["name"] == *name.json).any(|spec| is_whole(spec) != is_whole(node.json)) {
+                if specs
+                    .filter(|spec| spec["name"] == *name.json)
+                    .any(|spec| is_of_population(spec) != is_of_population(node.json))
+                {
                     return Err(
                         node.locate(ogham_types::Error::unsupported("an [estimator] other than the variance's own"))
                     );
@@ -229,6 +232,10 @@ impl Query<'_> {
             other => Err(node.unknown("post-aggregator type", other, &POST_AGGREGATOR_TYPES)),
         }
     }
+}
+
+fn is_of_population(spec: &Json) -> bool {
+    spec["estimator"].as_str().is_some_and(|estimator| estimator.eq_ignore_ascii_case("population"))
 }
 
 fn only_field(aggregator: &Node) -> Result<String> {

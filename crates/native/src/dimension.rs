@@ -70,7 +70,8 @@ pub(crate) fn extracted(value: Expr, holder: &Node) -> Result<Expr> {
     holder.get("extractionFn").map_or(Ok(value.clone()), |function| extract(value, &function))
 }
 
-fn call(name: &str, args: Vec<Expr>) -> Result<Expr> {
+/// For functions that do not depend on the query's zone or time.
+pub(crate) fn call(name: &str, args: Vec<Expr>) -> Result<Expr> {
     library::call(name, args, &Clock { zone: Zone::UTC, now_ms: 0 })
 }
 

@@ -1,12 +1,11 @@
 //! Filters, and the `having` specs that are built like them.
 
 use ogham_functions::library::text::{self, SortOrder};
-use ogham_functions::{Comparison, Expr, library};
+use ogham_functions::{Comparison, Expr};
 use ogham_types::json::Node;
-use ogham_types::time::Zone;
 use ogham_types::{Result, Type, Value};
 
-use crate::dimension::extracted;
+use crate::dimension::{call, extracted};
 use crate::expression::{Expression, as_values, type_named};
 use crate::query::intervals;
 use crate::table::{Table, VALUE_TYPES, sort_order};
@@ -80,9 +79,8 @@ impl Table {
             "null" => Ok(column("column")?.is_null()),
             "arrayContainsElement" => {
                 let element = node.get("elementMatchValue").map_or(Value::Null, |value| Value::simplest(value.json));
-                let clock = &library::Clock { zone: Zone::UTC, now_ms: 0 };
-                let wanted = library::call("ARRAY", vec![Expr::literal(element)], clock)?;
-                located(library::call("ARRAY_CONTAINS", vec![column("column")?, wanted], clock))
+                let wanted = call("ARRAY", vec![Expr::literal(element)])?;
+                located(call("ARRAY_CONTAINS", vec![column("column")?, wanted]))
             }
             "selector" | "extraction" => located(is_any_of(
                 column("dimension")?,

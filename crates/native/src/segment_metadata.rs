@@ -2,7 +2,7 @@
 
 use ogham_plan::{ColumnFacts, Output, SegmentFacts};
 use ogham_types::json::Node;
-use ogham_types::time::{DAY_MS, Interval, iso_text};
+use ogham_types::time::{DAY_MS, Interval};
 use ogham_types::{Error, Result, Type};
 use serde_json::{Map, Value as Json, json};
 
@@ -92,10 +92,7 @@ impl Report {
                 Some(other) => other.clone(),
             };
         let intervals = Interval::condense(segments.iter().map(|segment| segment.interval));
-        let intervals: Vec<String> = intervals
-            .iter()
-            .map(|interval| format!("{}/{}", iso_text(interval.start), iso_text(interval.end)))
-            .collect();
+        let intervals: Vec<String> = intervals.iter().map(Interval::to_string).collect();
         let columns = merged_columns(segments);
         let is_included =
             |column: &&ColumnFacts| self.columns.as_ref().is_none_or(|names| names.contains(&column.name));

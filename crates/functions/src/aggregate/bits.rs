@@ -33,14 +33,6 @@ impl Accumulator for Bits {
         Ok(())
     }
 
-    fn state(&self, groups: &[u32]) -> Result<ArrayRef> {
-        self.finish(groups)
-    }
-
-    fn merge(&mut self, groups: &[u32], state: &ArrayRef) -> Result<()> {
-        self.update(Groups::Each(groups), std::slice::from_ref(state), None)
-    }
-
     fn finish(&self, groups: &[u32]) -> Result<ArrayRef> {
         Ok(Arc::new(Int64Array::from_iter(groups.iter().map(|&group| self.results[group as usize]))))
     }

@@ -39,10 +39,6 @@ impl Accumulator for Collect {
         Ok(())
     }
 
-    fn state(&self, groups: &[u32]) -> Result<ArrayRef> {
-        self.finish(groups)
-    }
-
     fn merge(&mut self, groups: &[u32], state: &ArrayRef) -> Result<()> {
         let (values, owners) = crate::flatten(state.as_list::<i64>());
         let groups: Vec<u32> = owners.values().iter().map(|&row| groups[row as usize]).collect();

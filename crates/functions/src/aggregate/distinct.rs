@@ -66,10 +66,6 @@ impl Accumulator for CountDistinct {
         Ok(Arc::new(ListArray::new(ty.list_item(), offsets, values, None)))
     }
 
-    fn merge(&mut self, groups: &[u32], state: &ArrayRef) -> Result<()> {
-        self.update(Groups::Each(groups), std::slice::from_ref(state), None)
-    }
-
     fn finish(&self, groups: &[u32]) -> Result<ArrayRef> {
         Ok(Arc::new(Int64Array::from_iter_values(groups.iter().map(|&group| self.counts[group as usize]))))
     }

@@ -76,14 +76,6 @@ impl Accumulator for Extreme {
         Ok(())
     }
 
-    fn state(&self, groups: &[u32]) -> Result<ArrayRef> {
-        self.finish(groups)
-    }
-
-    fn merge(&mut self, groups: &[u32], state: &ArrayRef) -> Result<()> {
-        self.update(Groups::Each(groups), std::slice::from_ref(state), None)
-    }
-
     fn finish(&self, groups: &[u32]) -> Result<ArrayRef> {
         let keys: Vec<i64> = groups.iter().map(|&group| self.keys[group as usize]).collect();
         let has_rows = |index: usize| keys[index] != NO_KEY || self.has_no_key.contains(&(groups[index] as usize));

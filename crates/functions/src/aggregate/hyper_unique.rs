@@ -199,10 +199,6 @@ impl Accumulator for Sketches {
             .try_for_each(|arg| flattened(arg, groups, keep, |values, groups, keep| self.add(values, groups, keep)))
     }
 
-    fn state(&self, groups: &[u32]) -> Result<ArrayRef> {
-        self.finish(groups)
-    }
-
     fn merge(&mut self, groups: &[u32], state: &ArrayRef) -> Result<()> {
         self.add(state, Groups::Each(groups), state.nulls())
     }

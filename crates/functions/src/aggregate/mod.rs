@@ -65,9 +65,14 @@ pub trait Accumulator: Send + Sync {
     fn resize(&mut self, groups: usize);
     /// Adds rows. With `keep`, only those that it marks valid.
     fn update(&mut self, groups: Groups, args: &[ArrayRef], keep: Option<&NullBuffer>) -> Result<()>;
-    /// What another accumulator of the same aggregate needs to carry these groups on.
-    fn state(&self, groups: &[u32]) -> Result<ArrayRef>;
-    fn merge(&mut self, groups: &[u32], state: &ArrayRef) -> Result<()>;
+    /// What another accumulator of the same aggregate needs to carry these groups on. By default, their results.
+    fn state(&self, groups: &[u32]) -> Result<ArrayRef> {
+        self.finish(groups)
+    }
+    /// Takes in states. The default is right only where a state counts as one more value, as for a minimum.
+    fn merge(&mut self, groups: &[u32], state: &ArrayRef) -> Result<()> {
+        self.update(Groups::Each(groups), std::slice::from_ref(state), None)
+    }
     fn finish(&self, groups: &[u32]) -> Result<ArrayRef>;
     fn size_bytes(&self) -> usize;
     /// The groups that have had a value, for the aggregators of which [`Aggregate::tells_used_groups`] holds.

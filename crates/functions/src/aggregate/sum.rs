@@ -49,10 +49,6 @@ impl Accumulator for Count {
         Ok(())
     }
 
-    fn state(&self, groups: &[u32]) -> Result<ArrayRef> {
-        self.finish(groups)
-    }
-
     fn merge(&mut self, groups: &[u32], state: &ArrayRef) -> Result<()> {
         let counts = state.as_primitive::<Int64Type>().values();
         Groups::Each(groups).for_each(None, |row, group| self.counts[group] += counts[row]);
@@ -216,10 +212,6 @@ impl Accumulator for DoubleSum {
         let sums = gather(&self.sums, groups);
         let nulls = nulls_where(&sums, |sum| sum.to_bits() == NO_DOUBLES.to_bits());
         Ok(Arc::new(Float64Array::new(sums.into(), nulls)))
-    }
-
-    fn merge(&mut self, groups: &[u32], state: &ArrayRef) -> Result<()> {
-        self.update(Groups::Each(groups), std::slice::from_ref(state), None)
     }
 
     fn finish(&self, groups: &[u32]) -> Result<ArrayRef> {
