@@ -87,6 +87,21 @@ class Server:
         status, text = self.send("/druid/v2/sql", {"query": query, "resultFormat": "array"})
         return json.loads(text) if status == 200 else text
 
+    def load(self, rows, metrics, dimensions):
+        """Rolls rows up into the datasource `t`, in a segment for each day."""
+        schema = {
+            "dataSource": "t",
+            "timestampSpec": {"column": "ts", "format": "auto"},
+            "dimensionsSpec": {"dimensions": dimensions},
+            "metricsSpec": metrics,
+        }
+        source = {"type": "inline", "data": "\n".join(map(json.dumps, rows))}
+        io = {"inputSource": source, "inputFormat": {"type": "json"}}
+        task = {"type": "index_parallel", "spec": {"dataSchema": schema, "ioConfig": io}}
+        path = f"/druid/indexer/v1/task/{self.call('/druid/indexer/v1/task', task)['task']}/status"
+        until(lambda: self.call(path)["status"]["status"] != "RUNNING")
+        assert self.call(path)["status"]["errorMsg"] is None
+
     def supervise(self, supervisor):
         assert self.call(SUPERVISORS, supervisor) == {"id": "t"}
 

@@ -3,6 +3,7 @@
 //! A commit is one transaction. It happens whole or not at all, and is on disk when it returns.
 
 mod commit;
+mod lookups;
 mod streams;
 mod tasks;
 #[cfg(test)]

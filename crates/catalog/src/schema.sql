@@ -92,3 +92,10 @@ CREATE TABLE idempotency_keys (
     PRIMARY KEY (datasource, key)
 );
 CREATE INDEX idempotency_keys_by_time ON idempotency_keys (time_ms);
+
+CREATE TABLE lookups (
+    tier TEXT NOT NULL,
+    name TEXT NOT NULL,
+    spec TEXT NOT NULL,
+    PRIMARY KEY (tier, name)
+);

@@ -30,7 +30,7 @@ pub fn run(Options { segment: path }: Options) -> Result<()> {
             ColumnReader::Strings(strings) => {
                 format!("{} strings, ids in {}", strings.dictionary().id_count() - 1, widths(strings.ids()))
             }
-            ColumnReader::Blobs(_) => "bytes".into(),
+            ColumnReader::Sketches(..) => "bytes".into(),
             ColumnReader::Arrays(_) => "offsets and elements".into(),
             ColumnReader::Json(_) => "documents, and a column for each path".into(),
         };

@@ -133,6 +133,9 @@ impl Session for QuerySession {
     }
 
     fn table_names(&self, schema: &str) -> Vec<String> {
+        if schema == "lookup" {
+            return self.context.environment.lookups.names();
+        }
         if schema != "druid" {
             return system::table_names(schema);
         }

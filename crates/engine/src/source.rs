@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion_execution::memory_pool::MemoryConsumer;
-use ogham_catalog::Timeline;
+use ogham_catalog::{SegmentRecord, Timeline};
 use ogham_functions::aggregate::Aggregate;
 use ogham_functions::library::json;
 use ogham_functions::{Expr, position_or_push};
@@ -38,6 +38,15 @@ impl Datasource for Snapshot {
             .iter()
             .flat_map(|segment| segment.visible.iter().map(|times| (segment.description.interval, *times)))
             .collect()
+    }
+
+    fn segments(&self) -> Vec<(String, Interval, Arc<dyn Datasource>)> {
+        let rest = Timeline { segments: Vec::new(), ..Timeline::clone(&self.0) };
+        let alone = |record: &Arc<SegmentRecord>| {
+            let only = Self(Arc::new(Timeline { segments: vec![record.clone()], ..rest.clone() }));
+            (record.description.id(self.name()), record.description.interval, Arc::new(only) as Arc<dyn Datasource>)
+        };
+        self.0.segments.iter().map(alone).collect()
     }
 }
 

@@ -20,7 +20,7 @@ macro_rules! row {
     ($($value:expr),* $(,)?) => { vec![$(Value::from($value)),*] };
 }
 
-const SCHEMAS: [&str; 3] = ["druid", "INFORMATION_SCHEMA", "sys"];
+const SCHEMAS: [&str; 4] = ["druid", "lookup", "INFORMATION_SCHEMA", "sys"];
 const NULL: Value = Value::Null;
 
 const TABLES: &[Table] = &[
@@ -55,10 +55,13 @@ const TABLES: &[Table] = &[
         name: "TABLES",
         columns: "TABLE_CATALOG TABLE_SCHEMA TABLE_NAME TABLE_TYPE IS_JOINABLE IS_BROADCAST",
         rows: |session| {
-            let kind = |schema| if schema == "druid" { "TABLE" } else { "SYSTEM_TABLE" };
+            let kind = |schema| if matches!(schema, "druid" | "lookup") { "TABLE" } else { "SYSTEM_TABLE" };
+            let is_lookup = |schema| if schema == "lookup" { "YES" } else { "NO" };
             Ok(all_tables(session)
                 .into_iter()
-                .map(|(schema, table, _)| row!["druid", schema, table, kind(schema), "NO", "NO"])
+                .map(|(schema, table, _)| {
+                    row!["druid", schema, table, kind(schema), is_lookup(schema), is_lookup(schema)]
+                })
                 .collect())
         },
     },
@@ -126,6 +129,9 @@ pub(crate) fn table_names(schema: &str) -> Vec<String> {
 }
 
 pub(crate) fn table(session: &QuerySession, schema: &str, name: &str) -> Result<Option<Relation>> {
+    if schema == "lookup" {
+        return Ok(Some(Relation::of_lookup(&*session.context.environment.lookups.get(name)?)));
+    }
     let Some(table) = TABLES.iter().find(|table| (table.schema, table.name) == (schema, name)) else { return Ok(None) };
     let (names, types) = table.columns().into_iter().map(|column| (column.name, column.ty)).unzip();
     Ok(Some(Relation { names, plan: Plan::values(types, (table.rows)(session)?) }))
@@ -136,7 +142,12 @@ fn all_tables(session: &QuerySession) -> Vec<(&'static str, String, Vec<Column>)
         .table_names("druid")
         .into_iter()
         .map(|name| ("druid", name.clone(), session.timelines[&name].columns.clone()));
-    datasources.chain(TABLES.iter().map(|table| (table.schema, table.name.to_owned(), table.columns()))).collect()
+    let columns = Relation::of_lookup(&Default::default()).columns();
+    let lookups = session.table_names("lookup").into_iter().map(|name| ("lookup", name, columns.clone()));
+    datasources
+        .chain(lookups)
+        .chain(TABLES.iter().map(|table| (table.schema, table.name.to_owned(), table.columns())))
+        .collect()
 }
 
 fn routine_rows() -> Vec<Vec<Value>> {

@@ -16,7 +16,7 @@ impl Expr {
         match (from, to) {
             _ if from == to => Ok(self),
             (Type::Null, _) => Ok(Self::null(to)),
-            (Type::HyperUnique, _) | (_, Type::HyperUnique) => {
+            (Type::Sketch(_), _) | (_, Type::Sketch(_)) => {
                 Err(Error::invalid(format!("{from} cannot be used as {to}")))
             }
             (Type::Array(_), _) if !to.is_nested() => Err(Error::invalid(format!(
@@ -64,6 +64,9 @@ impl Expr {
     }
 
     pub fn case(branches: Vec<(Self, Self)>, otherwise: Self) -> Result<Self> {
+        if branches.is_empty() {
+            return Ok(otherwise);
+        }
         let ty = common_type(branches.iter().map(|(_, result)| result).chain([&otherwise]))?;
         let mut args = Vec::new();
         for (condition, result) in branches {
@@ -108,7 +111,7 @@ impl Expr {
     /// The type in which values of two types are compared.
     pub fn comparison_type(left: Type, right: Type) -> Result<Type> {
         match (left.single(), right.single()) {
-            (Type::HyperUnique, _) | (_, Type::HyperUnique) => Err(Error::invalid("sketches cannot be compared")),
+            (Type::Sketch(_), _) | (_, Type::Sketch(_)) => Err(Error::invalid("sketches cannot be compared")),
             (Type::String, other) | (other, Type::String) if other.is_number() => Ok(Type::Double),
             (a, b) => Ok(a.unify(b).expect("only sketches have no common type")),
         }

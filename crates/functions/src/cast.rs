@@ -14,7 +14,7 @@ use ogham_types::{Error, Result, Type};
 /// Druid yields NULL for text that is not a number, so that is not an error.
 pub fn cast_array(array: &ArrayRef, from: Type, to: Type) -> Result<ArrayRef> {
     let (source, target) = (from.arrow(), to.arrow());
-    if source == target {
+    if source == target && from.sketch() == to.sketch() {
         return Ok(array.clone());
     }
     if from.is_nested() && (from, to) != (Type::Json, Type::MultiString) || to.is_nested() {

@@ -13,6 +13,7 @@ mod lambda;
 pub mod library;
 mod multi_value;
 mod nested;
+pub mod sketch;
 pub mod window;
 
 pub use arithmetic::Arithmetic;

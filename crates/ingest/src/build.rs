@@ -200,15 +200,11 @@ pub(crate) fn sortable_bytes(array: &ArrayRef) -> Result<arrow::row::Rows> {
 }
 
 fn combine(data: &ColumnData, combiner: Aggregator, groups: &[u32], group_count: usize) -> Result<ColumnData> {
-    let aggregate = Aggregate::new(combiner, vec![Expr::column(0, data.ty())])?;
-    let mut accumulator = aggregate.accumulator();
+    let aggregate = Aggregate::new(combiner, vec![Expr::column(0, data.ty())])?.unfinished();
+    let (mut accumulator, all): (_, Vec<u32>) = (aggregate.accumulator(), (0..group_count as u32).collect());
     accumulator.resize(group_count);
-    accumulator.update(
-        Groups::Each(groups),
-        &[aggregate.args[0].evaluate(&[data.to_array()?], groups.len())?],
-        None,
-    )?;
-    accumulator.finish(&(0..group_count as u32).collect::<Vec<_>>()).map(ColumnData::Plain)
+    aggregate.update(&mut *accumulator, Groups::Each(groups), &[data.to_array()?])?;
+    ColumnData::typed(accumulator.finish(&all)?, aggregate.ty)
 }
 
 impl Order {
@@ -220,6 +216,7 @@ impl Order {
                 let keys = sortable_bytes(array)?;
                 self.refine_by(|row| keys.row(row));
             }
+            ColumnData::Sketches(..) => unreachable!("no dimension holds sketches"),
             ColumnData::Plain(array) => {
                 let keys = comparable(array);
                 let keys = keys.as_primitive::<Int64Type>();

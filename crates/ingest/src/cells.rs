@@ -203,6 +203,27 @@ impl Number {
     }
 }
 
+/// `None` for a null or blank cell.
+#[inline(always)]
+fn number(cell: Cell, records: &Records) -> Option<Result<Number, &'static str>> {
+    Some(match cell {
+        Cell::Null => return None,
+        Cell::Long(value) | Cell::Time(value) => Ok(Number::Long(value)),
+        Cell::Boolean(value) => Ok(Number::Long(value.into())),
+        Cell::Float(value) => Ok(Number::Double(value.into())),
+        Cell::Double(value) => Ok(Number::Double(value)),
+        Cell::Text(span) => {
+            let text = Some(records.text(span).trim()).filter(|text| !text.is_empty())?;
+            parse(text).map_or_else(|| parse_with_commas(text, records.has_decimal_commas), Ok)
+        }
+        Cell::List(_) | Cell::Nested(_) => Err(NOT_A_NUMBER),
+    })
+}
+
+pub(crate) fn to_double(cell: Cell, records: &Records) -> Result<Option<f64>, &'static str> {
+    Ok(number(cell, records).transpose()?.map(Number::double))
+}
+
 fn numbers<T: ArrowPrimitiveType>(
     cells: &[Cell],
     records: &Records,
@@ -211,19 +232,8 @@ fn numbers<T: ArrowPrimitiveType>(
 ) -> ArrayRef {
     let mut null_rows = Vec::new();
     let value = |(row, &cell): (usize, &Cell)| {
-        let converted = match cell {
-            Cell::Null => None,
-            Cell::Long(value) | Cell::Time(value) => Some(convert(Number::Long(value), false)),
-            Cell::Boolean(value) => Some(convert(Number::Long(value.into()), false)),
-            Cell::Float(value) => Some(convert(Number::Double(value.into()), false)),
-            Cell::Double(value) => Some(convert(Number::Double(value), false)),
-            Cell::Text(span) => Some(records.text(span).trim()).filter(|text| !text.is_empty()).map(|text| {
-                parse(text)
-                    .map_or_else(|| parse_with_commas(text, records.has_decimal_commas), Ok)
-                    .and_then(|number| convert(number, true))
-            }),
-            Cell::List(_) | Cell::Nested(_) => Some(Err(NOT_A_NUMBER)),
-        };
+        let converted = number(cell, records)
+            .map(|number| number.and_then(|number| convert(number, matches!(cell, Cell::Text(_)))));
         converted.and_then(|converted| converted.inspect_err(|fault| on_bad(row, fault)).ok()).unwrap_or_else(|| {
             null_rows.push(row);
             T::Native::default()

@@ -4,17 +4,15 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::array::Int64Array;
-use ogham_functions::Expr;
-use ogham_functions::aggregate::{Aggregate, Groups};
 use ogham_input::{Cell, Problem, Records};
 use ogham_segment::ColumnData;
 use ogham_types::time::Interval;
-use ogham_types::{Column, Result, TIME_COLUMN, Type, did_you_mean, quoted};
+use ogham_types::{Column, Lookups, Result, TIME_COLUMN, Type, did_you_mean, quoted};
 
 use crate::cells::{self, OnBad};
 use crate::ledger::Ledger;
 use crate::piece::{Piece, Table};
-use crate::schema::{DataSchema, Dimension, Discovery, ListHandling, Metric};
+use crate::schema::{DataSchema, Dimension, Discovery, ListHandling};
 
 /// How records become rows.
 pub(crate) struct Conversion<'a> {
@@ -25,6 +23,7 @@ pub(crate) struct Conversion<'a> {
     known_types: HashMap<&'a str, Type>,
     /// Rows at other times are left out.
     accepted: Interval,
+    lookups: Lookups,
 }
 
 pub(crate) struct Converted {
@@ -40,11 +39,11 @@ pub(crate) struct Converted {
 }
 
 impl<'a> Conversion<'a> {
-    pub fn new(schema: &'a DataSchema, known: &'a [Column], accepted: Interval) -> Self {
+    pub fn new(schema: &'a DataSchema, known: &'a [Column], accepted: Interval, lookups: &Lookups) -> Self {
         let is_plain = |column: &&Column| column.ty.is_number() || column.ty.is_string() || column.ty.is_nested();
         let known_types =
             known.iter().filter(is_plain).map(|column| (column.name.as_str(), column.ty.single())).collect();
-        Self { schema, named: schema.declared_fields().len(), known_types, accepted }
+        Self { schema, named: schema.declared_fields().len(), known_types, accepted, lookups: lookups.view() }
     }
 
     /// `None` if every cell is null.
@@ -103,7 +102,7 @@ pub(crate) fn convert(mut records: Records, conversion: &Conversion) -> Result<C
     let mut ledger = Ledger { read: records.rows() + problems.len(), ..Ledger::default() };
     schema.transforms.flatten(&mut records);
     let mut instants = read_times(&records, schema, &mut problems);
-    schema.transforms.apply(&mut records, &mut instants, &mut problems, &mut ledger)?;
+    schema.transforms.apply(&mut records, &mut instants, &mut problems, &mut ledger, &conversion.lookups)?;
     let (kept, times, chunks) = place(&instants, conversion, &mut ledger);
     ledger.rejected = problems.len();
     if schema.timestamp.columns.len() > 1 {
@@ -118,32 +117,24 @@ pub(crate) fn convert(mut records: Records, conversion: &Conversion) -> Result<C
 
     let positions: HashMap<&str, usize> = records.names.iter().map(String::as_str).zip(0..).collect();
     let mut bad_cells = BTreeMap::new();
-    let mut read = |field: &str, convert: &ReadColumn| {
-        let cells = &records.columns[positions[field]];
-        let converted = convert(cells, &mut |row, fault| {
-            let problem = || Problem {
-                is_stored: true,
-                ..records.problem(kept[row], bad_value(field, cells[row], &records, fault))
-            };
-            bad_cells.entry(row).or_insert_with(problem);
-        });
-        converted.map_err(|error| error.within(format_args!("column {}", quoted(field))))
+    let mut on_bad = |field: &str, row: usize, fault: &'static str| {
+        let message = || bad_value(field, records.columns[positions[field]][row], &records, fault);
+        bad_cells.entry(row).or_insert_with(|| Problem { is_stored: true, ..records.problem(kept[row], message()) });
     };
 
     let mut columns = HashMap::from([(TIME_COLUMN.to_owned(), ColumnData::Plain(Arc::new(Int64Array::from(times))))]);
     let mut found = Vec::new();
     for dimension in schema.dimensions.iter().chain(&discovered) {
-        let data =
-            read(&dimension.name, &|cells, on_bad| conversion.dimension_data(dimension, cells, &records, on_bad))?;
+        let (name, cells) = (&dimension.name, &records.columns[positions[dimension.name.as_str()]]);
+        let data = conversion.dimension_data(dimension, cells, &records, &mut |row, fault| on_bad(name, row, fault));
+        let data = data.map_err(|error| error.within(format_args!("column {}", quoted(name))))?;
         found.push((dimension.name.clone(), data.as_ref().map_or(Type::Null, |data| data.ty().single())));
         columns.extend(data.map(|data| (dimension.name.clone(), data)));
     }
+    let instants: Vec<i64> =
+        kept.iter().take_while(|_| !schema.metrics.is_empty()).filter_map(|&row| instants[row]).collect();
     for metric in &schema.metrics {
-        let data = match &metric.field {
-            Some(field) => read(field, &|cells, on_bad| metric_data(metric, cells, &records, on_bad).map(Some))?,
-            None => Some(ColumnData::Plain(Arc::new(Int64Array::from_value(1, kept.len())))),
-        };
-        columns.extend(data.map(|data| (metric.name.clone(), data)));
+        columns.insert(metric.name.clone(), metric.data(&records, &instants, &mut on_bad)?);
     }
 
     ledger.stored_with_bad_cell = bad_cells.len();
@@ -154,12 +145,10 @@ pub(crate) fn convert(mut records: Records, conversion: &Conversion) -> Result<C
     Ok(Converted { pieces, found, ledger, problems, warnings: records.warnings })
 }
 
-type ReadColumn<'a> = dyn Fn(&[Cell], OnBad) -> Result<Option<ColumnData>> + 'a;
-
 /// Clears the cell from which each row took its time, unless the schema reads that field for itself.
 fn forget_times(records: &mut Records, schema: &DataSchema) {
     let is_read = |name: &String| {
-        schema.excluded.contains(name) || schema.metrics.iter().any(|metric| metric.field.as_ref() == Some(name))
+        schema.excluded.contains(name) || schema.metrics.iter().any(|metric| metric.fields.contains(name))
     };
     let is_kept: Vec<bool> = schema.timestamp.columns.iter().map(is_read).collect();
     for row in 0..records.rows() {
@@ -234,17 +223,4 @@ fn place(
     let ends = runs.iter().skip(1).map(|(_, start)| *start).chain([kept.len() as u32]);
     runs.iter().zip(ends).for_each(|(&(chunk, start), end)| chunks.entry(chunk).or_default().extend(start..end));
     (kept, times, chunks)
-}
-
-/// Each row's metric as if it had been rolled up alone, so that all later steps only combine.
-fn metric_data(metric: &Metric, cells: &[Cell], records: &Records, on_bad: OnBad) -> Result<ColumnData> {
-    if metric.ty.is_number() {
-        return Ok(ColumnData::Plain(cells::to_numbers(cells, records, metric.ty, true, on_bad)));
-    }
-    let values = cells::to_strings(cells, records, ListHandling::AsGiven, on_bad)?;
-    let mut sketches = Aggregate::new(metric.combiner, vec![Expr::column(0, values.ty())])?.accumulator();
-    let rows: Vec<u32> = (0..cells.len() as u32).collect();
-    sketches.resize(rows.len());
-    sketches.update(Groups::Each(&rows), &[values.to_array()?], None)?;
-    sketches.finish(&rows).map(ColumnData::Plain)
 }

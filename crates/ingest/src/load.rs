@@ -153,7 +153,8 @@ impl Load<'_> {
     fn gather(&self, records: Records, position: Position, gathered: &Mutex<Gathered>) -> Result<()> {
         self.cancel.check()?;
         let (is_present, other_names) = (records.is_present.clone(), records.other_names.clone());
-        let converted = convert(records, &Conversion::new(&self.spec.schema, &[], Interval::ETERNITY))?;
+        let converted =
+            convert(records, &Conversion::new(&self.spec.schema, &[], Interval::ETERNITY, self.store.lookups()))?;
         let column_bytes = converted.column_bytes();
         {
             let mut progress = self.progress.lock();

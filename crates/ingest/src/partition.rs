@@ -126,6 +126,7 @@ impl Partitioner<'_> {
                             .zip(keys.as_primitive::<Int64Type>())
                             .for_each(|(hash, key)| *hash = hasher.hash_one((*hash, key)));
                     }
+                    ColumnData::Sketches(..) => unreachable!("no dimension holds sketches"),
                     ColumnData::Strings(data) => {
                         let entries: Vec<u64> = data.entries.iter().map(|entry| hasher.hash_one(entry)).collect();
                         for (row, hash) in hashes.iter_mut().enumerate() {

@@ -71,8 +71,8 @@ impl Piece {
         };
         match data.transpose()? {
             Some(data) if data.ty().single() == ty.single() => Ok(data),
-            Some(data) => ColumnData::from_array(cast_array(&data.to_array()?, data.ty(), ty.single())?),
-            None => ColumnData::from_array(new_null_array(&ty.single().arrow(), self.len())),
+            Some(data) => ColumnData::typed(cast_array(&data.to_array()?, data.ty(), ty.single())?, *ty),
+            None => ColumnData::typed(new_null_array(&ty.single().arrow(), self.len()), *ty),
         }
     }
 }

@@ -128,7 +128,7 @@ impl Realtime {
         let fields = schema.fields();
         let accepted =
             spec.as_ref().map_or(Interval::ETERNITY, |spec| spec.accepted_times(ogham_types::time::now_ms()));
-        let conversion = Conversion::new(&schema, &timeline.columns, accepted);
+        let conversion = Conversion::new(&schema, &timeline.columns, accepted, self.store.lookups());
         let inputs = vec![Input::in_memory("", push.body.clone())];
         let (mut splits, mut batches) =
             (Splits::new(inputs, format, fields.clone(), self.store.scratch_folder()), Vec::new());

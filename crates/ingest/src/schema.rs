@@ -2,15 +2,15 @@
 
 use std::collections::HashSet;
 
-use ogham_functions::aggregate::Aggregator;
 use ogham_input::Fields;
 use ogham_types::json::Node;
 use ogham_types::time::{Granularity, Interval, Zone};
 use ogham_types::{Error, Result, TIME_COLUMN, Type, quoted};
 use serde_json::{Value as Json, json};
 
+use crate::metric::{Metric, metrics};
 use crate::timestamp::TimestampSpec;
-use crate::transform::Transforms;
+use crate::transform::{Derived, Transforms};
 
 const MAX_NAME_BYTES: usize = 255;
 
@@ -61,16 +61,6 @@ pub(crate) enum ListHandling {
     SortedSet,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct Metric {
-    pub name: String,
-    /// `None` for a count.
-    pub field: Option<String>,
-    pub ty: Type,
-    /// What combines two of its values.
-    pub combiner: Aggregator,
-}
-
 impl DataSchema {
     pub fn from_json(node: &Node, io: &Node, warnings: &mut Vec<String>) -> Result<Self> {
         let keys =
@@ -84,18 +74,26 @@ impl DataSchema {
             .iter()
             .find_map(|holder| holder.get("flattenSpec"));
         let flatten = flatten.map_or_else(|| parse_spec.section("flattenSpec"), Ok)?;
-        let transforms = Transforms::from_json(&flatten, &node.section("transformSpec")?, warnings)?;
+        let mut transforms = Transforms::from_json(&flatten, &node.section("transformSpec")?, warnings)?;
         let holder = |key| if parse_spec.get(key).is_some() { parse_spec.section(key) } else { node.section(key) };
         let (timestamp, spec) =
             (TimestampSpec::from_json(&holder("timestampSpec")?, warnings)?, holder("dimensionsSpec")?);
 
         let keys = "dimensions dimensionExclusions spatialDimensions includeAllDimensions useSchemaDiscovery forceSegmentSortByTime";
         spec.warn_of_unknown_keys(keys, warnings);
-        spec.refuse(&["spatialDimensions"])?;
         if spec.optional("forceSegmentSortByTime", Node::bool)? == Some(false) {
             return Err(spec.locate(Error::unsupported("[forceSegmentSortByTime] set to false")));
         }
         let mut dimensions = spec.list("dimensions", |dimension| Dimension::from_json(dimension, warnings))?;
+        let mut excluded: HashSet<String> = spec.strings("dimensionExclusions")?.into_iter().collect();
+        let [listed, spatial] =
+            ["dimensions", "spatialDimensions"].map(|key| spec.get(key).map(|list| list.items()).unwrap_or_default());
+        let points = listed.iter().filter(|dimension| dimension.json["type"] == "spatial").map(|point| (point, "name"));
+        for (point, name_key) in points.chain(spatial.iter().map(|point| (point, "dimName"))) {
+            let (name, axes) = (point.required_str(name_key)?, point.strings("dims")?);
+            excluded.extend(axes.clone());
+            transforms.derived.push((name.to_owned(), Derived::Point(axes)));
+        }
         let discovery =
             match (spec.flag("useSchemaDiscovery")?, dimensions.is_empty() || spec.flag("includeAllDimensions")?) {
                 (true, _) => Discovery::Typed,
@@ -106,7 +104,12 @@ impl DataSchema {
         if dimensions.first().is_some_and(|first| first.name == TIME_COLUMN) {
             dimensions.remove(0);
         }
+        for point in &spatial {
+            dimensions.push(Dimension::new(point.required_str("dimName")?, Some(Type::String)));
+        }
         let metrics = metrics(node, warnings)?;
+        transforms.derived.extend(metrics.iter().flat_map(|metric| metric.derived.clone()));
+        excluded.extend(transforms.derived.iter().map(|(name, _)| name.clone()));
 
         let mut names = HashSet::from([TIME_COLUMN]);
         let mut outputs =
@@ -116,7 +119,6 @@ impl DataSchema {
                 node.error(format_args!("the column name {} is empty or used twice; give each its own", quoted(name)))
             );
         }
-        let mut excluded: HashSet<String> = spec.strings("dimensionExclusions")?.into_iter().collect();
         excluded.extend(names.into_iter().map(String::from));
 
         let spec = node.section("granularitySpec")?;
@@ -159,7 +161,7 @@ impl DataSchema {
     pub fn declared_fields(&self) -> Vec<String> {
         let dimensions = self.dimensions.iter().map(|dimension| &dimension.name);
         let (all, mut seen) = (self.timestamp.columns.iter().chain(dimensions), HashSet::new());
-        all.chain(self.metrics.iter().flat_map(|metric| &metric.field))
+        all.chain(self.metrics.iter().flat_map(|metric| &metric.fields))
             .filter(|name| seen.insert(*name))
             .cloned()
             .collect()
@@ -179,10 +181,6 @@ impl DataSchema {
             time: if needs_time { self.timestamp.columns.clone() } else { Vec::new() },
         }
     }
-}
-
-pub(crate) fn metrics(holder: &Node, warnings: &mut Vec<String>) -> Result<Vec<Metric>> {
-    holder.list("metricsSpec", |metric| Metric::from_json(metric, warnings))
 }
 
 /// Druid's rule for the names of datasources and tasks.
@@ -207,7 +205,7 @@ impl Dimension {
             return Ok(Self::new(name, Some(Type::String)));
         }
         node.warn_of_unknown_keys(
-            "type name createBitmapIndex multiValueHandling maxStringLength castToType columnFormatSpec",
+            "type name createBitmapIndex multiValueHandling maxStringLength castToType columnFormatSpec dims",
             warnings,
         );
         node.refuse(&["maxStringLength"])?;
@@ -217,11 +215,15 @@ impl Dimension {
             ("float", Some(Type::Float)),
             ("double", Some(Type::Double)),
             ("json", Some(Type::Json)),
+            ("spatial", Some(Type::String)),
             ("auto", None),
         ];
         // An array of documents is stored as the document that lists them.
         let cast_to = node
-            .optional("castToType", |ty| ty.parsed(ogham_native::type_named))?
+            .optional("castToType", |ty| match ty.parsed(ogham_native::type_named)? {
+                Type::Sketch(_) => Err(ty.error("a sketch cannot be a dimension; list it in the metricsSpec")),
+                other => Ok(other),
+            })?
             .map(|ty| if ty.element() == Some(Type::Json) { Type::Json } else { ty });
         let handlings = [
             ("sorted_array", ListHandling::Sorted),
@@ -237,23 +239,5 @@ impl Dimension {
                 .unwrap_or(ListHandling::Sorted),
             may_index: node.optional("createBitmapIndex", Node::bool)?.unwrap_or(true),
         })
-    }
-}
-
-impl Metric {
-    fn from_json(node: &Node, warnings: &mut Vec<String>) -> Result<Self> {
-        node.warn_of_unknown_keys("type name fieldName expression isInputHyperUnique round", warnings);
-        node.refuse(&["expression", "isInputHyperUnique"])?;
-        let kind = node.required_str("type")?;
-        let (combiner, ty) = match kind {
-            "count" => (Aggregator::Sum, Type::Long),
-            "hyperUnique" => (Aggregator::HyperUnique, Type::HyperUnique),
-            _ => ogham_native::numeric_aggregator(kind).ok_or_else(|| {
-                let known = "count longSum longMin longMax doubleSum doubleMin doubleMax floatSum floatMin floatMax hyperUnique";
-                node.unknown("metric type", kind, &known.split(' ').collect::<Vec<_>>())
-            })?,
-        };
-        let field = (kind != "count").then(|| node.required_str("fieldName")).transpose()?.map(str::to_owned);
-        Ok(Self { name: node.required_str("name")?.to_owned(), field, ty, combiner })
     }
 }

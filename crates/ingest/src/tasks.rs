@@ -16,8 +16,8 @@ use tokio::sync::Semaphore;
 
 use crate::fresh::check_columns;
 use crate::load::{Load, Progress};
-use crate::secrets::masked;
 use crate::spec::{Mode, TaskSpec};
+use ogham_input::secrets::masked;
 
 /// Each has an equal share of the memory, and uses every core. Two, so that a small task need not wait for a large one.
 const TASKS_AT_ONCE: usize = 2;

@@ -8,7 +8,8 @@ use ogham_functions::Expr;
 use ogham_input::{Cell, Problem, Records};
 use ogham_native::Expression;
 use ogham_types::json::Node;
-use ogham_types::{JsonPath, PathStep, Result, TIME_COLUMN, Type, Value, quoted};
+use ogham_types::number::parse_double;
+use ogham_types::{ErrorKind, JsonPath, Lookups, PathStep, Result, TIME_COLUMN, Type, Value, quoted};
 use serde_json::Value as Json;
 
 use crate::cells;
@@ -20,8 +21,18 @@ pub(crate) struct Transforms {
     flattened: Vec<Flattened>,
     /// Whether the `flattenSpec` lets no other field through.
     hides_other_fields: bool,
-    computed: Vec<(String, Expression)>,
-    filter: Option<Json>,
+    computed: Vec<(String, Derived)>,
+    filter: Option<Derived>,
+    /// The fields that metrics and spatial dimensions make for themselves, after the transforms and the filter.
+    pub derived: Vec<(String, Derived)>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Derived {
+    Expression(Expression),
+    Filter(Json),
+    /// These fields with commas between, unless the row has the point already.
+    Point(Vec<String>),
 }
 
 #[derive(Clone, Debug)]
@@ -56,39 +67,29 @@ impl Transforms {
         let computed = transform.list("transforms", |node| {
             node.require("type")?.choice("transform type", &[("expression", ())])?;
             let expression = node.require("expression")?.parsed(Expression::parse)?;
-            // A misspelt function is found before any row is read.
-            expression.bind(&|_| Expr::NULL).map(drop).or_else(|error| {
-                if expression.inputs().is_empty() || error.message.starts_with("function ") {
-                    Err(node.locate(error))
-                } else {
-                    Ok(())
-                }
-            })?;
-            Ok((node.required_str("name")?.to_owned(), expression))
+            expression.check_names().map_err(|error| node.locate(error))?;
+            Ok((node.required_str("name")?.to_owned(), Derived::Expression(expression)))
         })?;
-        transform.optional("filter", |filter| ogham_native::bind_filter(filter, Vec::new(), Vec::new()))?;
         Ok(Self {
             flattened: flatten.list("fields", Flattened::from_json)?,
             hides_other_fields: flatten.optional("useFieldDiscovery", Node::bool)? == Some(false),
             computed,
-            filter: transform.get("filter").map(|filter| filter.json.clone()),
+            filter: transform.optional("filter", Derived::filter)?,
+            derived: Vec::new(),
         })
     }
 
     /// The fields that are read.
     pub fn inputs(&self) -> impl Iterator<Item = String> {
-        let computed = self.computed.iter().flat_map(|(_, expression)| expression.inputs());
+        let made = self.computed.iter().chain(&self.derived).map(|(_, derived)| derived).chain(&self.filter);
         let flattened = self.flattened.iter().map(|flattened| flattened.field.clone());
-        flattened
-            .chain(computed)
-            .chain(self.filter.iter().flat_map(ogham_native::filter_inputs))
-            .filter(|name| name != TIME_COLUMN)
+        flattened.chain(made.flat_map(Derived::inputs)).filter(|name| name != TIME_COLUMN)
     }
 
     /// Whether a field is made here, so that the input need not have it.
     pub fn makes(&self, name: &str) -> bool {
         self.flattened.iter().any(|flattened| flattened.name == name)
-            || self.computed.iter().any(|(own, _)| own == name)
+            || self.computed.iter().chain(&self.derived).any(|(own, _)| own == name)
     }
 
     pub fn hides(&self, name: &str) -> bool {
@@ -123,17 +124,13 @@ impl Transforms {
         times: &mut [Option<i64>],
         problems: &mut Vec<Problem>,
         ledger: &mut Ledger,
+        lookups: &Lookups,
     ) -> Result<()> {
         // Each expression sees the fields as they came, and not those that others compute.
         let mut columns = Vec::new();
         for (name, expression) in &self.computed {
             let subject = format!("transform {}", quoted(name));
-            let bind = |names: &[String], fields: Vec<Expr>| {
-                expression.bind(&|name| {
-                    names.iter().position(|known| known == name).map_or(Expr::NULL, |index| fields[index].clone())
-                })
-            };
-            columns.push((name, evaluate(expression.inputs(), bind, &subject, records, times, problems)?, subject));
+            columns.push((name, expression.values(&subject, records, times, problems, lookups)?, subject));
         }
         for (name, values, subject) in columns {
             if name != TIME_COLUMN {
@@ -157,14 +154,75 @@ impl Transforms {
             }
         }
         if let Some(filter) = &self.filter {
-            let bind =
-                |names: &[String], fields| ogham_native::bind_filter(&Node::root(filter), names.to_vec(), fields);
-            let results = evaluate(ogham_native::filter_inputs(filter), bind, "the filter", records, times, problems)?;
-            for (passes, time) in results.into_iter().zip(times) {
+            let results = filter.values("the filter", records, times, problems, lookups)?;
+            for (passes, time) in results.into_iter().zip(&mut *times) {
                 ledger.filtered += usize::from(passes != Value::Boolean(true) && time.take().is_some());
             }
         }
+        for (name, derived) in &self.derived {
+            let values = derived.values(name, records, times, problems, lookups)?;
+            let mut cells: Vec<Cell> = values.iter().map(|value| records.add_value(value)).collect();
+            if let Derived::Point(_) = derived {
+                cells
+                    .iter_mut()
+                    .zip(records.cells_of(name))
+                    .filter(|(_, own)| **own != Cell::Null)
+                    .for_each(|(cell, own)| *cell = *own);
+            }
+            records.put(name, cells);
+        }
         Ok(())
+    }
+}
+
+impl Derived {
+    pub fn filter(node: &Node) -> Result<Self> {
+        ogham_native::bind_filter(node, Vec::new(), Vec::new(), &Lookups::assumed())
+            .map(|_| Self::Filter(node.json.clone()))
+    }
+
+    fn inputs(&self) -> Vec<String> {
+        match self {
+            Self::Expression(expression) => expression.inputs(),
+            Self::Filter(filter) => ogham_native::filter_inputs(filter),
+            Self::Point(axes) => axes.clone(),
+        }
+    }
+
+    fn values(
+        &self,
+        subject: &str,
+        records: &Records,
+        times: &mut [Option<i64>],
+        problems: &mut Vec<Problem>,
+        lookups: &Lookups,
+    ) -> Result<Vec<Value>> {
+        match self {
+            Self::Expression(expression) => {
+                let bind = |names: &[String], fields: Vec<Expr>| {
+                    let column = |name: &str| {
+                        names.iter().position(|known| known == name).map_or(Expr::NULL, |index| fields[index].clone())
+                    };
+                    expression.bind(&column, lookups)
+                };
+                evaluate(self.inputs(), bind, subject, records, times, problems)
+            }
+            Self::Filter(filter) => {
+                let bind = |names: &[String], fields| {
+                    ogham_native::bind_filter(&Node::root(filter), names.to_vec(), fields, lookups)
+                };
+                evaluate(self.inputs(), bind, subject, records, times, problems)
+            }
+            Self::Point(axes) => {
+                let axes: Vec<&[Cell]> = axes.iter().map(|axis| records.cells_of(axis)).collect();
+                let number =
+                    |cell| Some(cells::shown(cell, records)).filter(|text| parse_double(text.trim()).is_some());
+                let point = |row: usize| axes.iter().map(|axis| number(axis[row])).collect::<Option<Vec<_>>>();
+                Ok((0..times.len())
+                    .map(|row| point(row).filter(|parts| !parts.is_empty()).map(|parts| parts.join(",")).into())
+                    .collect())
+            }
+        }
     }
 }
 
@@ -230,6 +288,12 @@ fn evaluate(
         let columns = fields.iter().zip(&types).map(column).collect::<Result<Vec<_>>>()?;
         let field = |(index, &ty): (usize, &Type)| if ty == Type::Null { Expr::NULL } else { Expr::column(index, ty) };
         let expr = bind(&names, types.iter().enumerate().map(field).collect()).and_then(Expr::over_values);
+        // A lookup that is still loading is no fault of the rows.
+        if let Err(error) = expr.as_ref()
+            && error.kind == ErrorKind::Busy
+        {
+            return Err(error.clone().within(subject));
+        }
         let run = |start, count| {
             let columns: Vec<ArrayRef> = columns.iter().map(|column| column.slice(start, count)).collect();
             expr.as_ref().map_err(Clone::clone)?.evaluate(&columns, count)

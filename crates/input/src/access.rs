@@ -21,14 +21,17 @@ pub struct FetchPolicy {
 }
 
 impl FetchPolicy {
-    /// A host that cannot be resolved passes, since connecting to it will fail with a better message.
     pub fn check_url(&self, url: &str) -> Result<()> {
         let parsed = url.parse::<Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
         let host = parsed
             .as_ref()
             .and_then(Uri::host)
             .ok_or_else(|| Error::invalid("the URL must start with http:// or https:// and name a host"))?;
-        let host = host.trim_matches(['[', ']']);
+        self.check_host(host.trim_matches(['[', ']']))
+    }
+
+    /// A host that cannot be resolved passes, since connecting to it will fail with a better message.
+    pub fn check_host(&self, host: &str) -> Result<()> {
         (host, 0).to_socket_addrs().into_iter().flatten().try_for_each(|address| self.check(host, address.ip()))
     }
 
@@ -53,32 +56,37 @@ impl FetchPolicy {
     }
 }
 
-/// Reads a map of settings, with Druid's providers for the whole map and for single passwords.
-pub fn dynamic_config(map: &Node) -> Result<Vec<(String, String)>> {
-    const PROVIDER: &str = "druid.dynamic.config.provider";
-    let variable = |name: &Node| {
-        std::env::var(name.str()?)
-            .map_err(|_| name.error(format_args!("the server's environment has no variable {}", name.json)))
-    };
-    let text = |value: Node| match value.get("type") {
+fn variable(name: &Node) -> Result<String> {
+    std::env::var(name.str()?)
+        .map_err(|_| name.error(format_args!("the server's environment has no variable {}", name.json)))
+}
+
+/// Reads a value, or one of Druid's password providers.
+pub fn secret(value: &Node) -> Result<String> {
+    match value.get("type") {
         Some(kind) if kind.choice("password provider", &[("environment", true), ("default", false)])? => {
             variable(&value.require("variable")?)
         }
         Some(_) => value.required_str("password").map(str::to_owned),
         None => Ok(value.json.as_str().map_or_else(|| value.json.to_string(), str::to_owned)),
-    };
-    let entries = |map: &Node, read: &dyn Fn(Node) -> Result<String>| {
+    }
+}
+
+/// Reads a map of settings, with Druid's providers for the whole map and for single passwords.
+pub fn dynamic_config(map: &Node) -> Result<Vec<(String, String)>> {
+    const PROVIDER: &str = "druid.dynamic.config.provider";
+    let entries = |map: &Node, read: &dyn Fn(&Node) -> Result<String>| {
         let present = map.keys().filter(|key| *key != PROVIDER).filter_map(|key| Some((key, map.get(key)?)));
-        present.map(|(key, value)| Ok((key.to_owned(), read(value)?))).collect::<Result<Vec<_>>>()
+        present.map(|(key, value)| Ok((key.to_owned(), read(&value)?))).collect::<Result<Vec<_>>>()
     };
-    let mut settings = entries(map, &text)?;
+    let mut settings = entries(map, &secret)?;
     if let Some(provider) = map.get(PROVIDER) {
         let provided = match provider
             .require("type")?
             .choice("config provider", &[("environment", true), ("mapString", false)])?
         {
-            true => entries(&provider.require("variables")?, &|name| variable(&name))?,
-            false => entries(&provider.require("config")?, &text)?,
+            true => entries(&provider.require("variables")?, &variable)?,
+            false => entries(&provider.require("config")?, &secret)?,
         };
         settings.retain(|(key, _)| provided.iter().all(|(overriding, _)| overriding != key));
         settings.extend(provided);

@@ -6,6 +6,7 @@
 
 mod access;
 mod delimited;
+mod fetch;
 mod format;
 mod header;
 mod json;
@@ -14,10 +15,11 @@ mod parquet;
 mod policy;
 mod records;
 mod row_writer;
+pub mod secrets;
 mod source;
 mod splits;
 
-pub use access::{Access, FetchPolicy, dynamic_config};
+pub use access::{Access, FetchPolicy, dynamic_config, secret};
 pub use format::Format;
 pub use messages::{Message, MessageFormat, Messages, Offset, Origin};
 pub use policy::ReadPolicy;

@@ -92,17 +92,7 @@ impl Splits {
     }
 
     fn open(&mut self, input: &Input) -> Result<()> {
-        let mut reader: Box<dyn BufRead + Send> = match &input.content {
-            Content::File(path) => Box::new(BufReader::with_capacity(1 << 16, File::open(path).map_err(unreadable)?)),
-            Content::Memory(bytes) => Box::new(io::Cursor::new(bytes.clone())),
-        };
-        let start = reader.fill_buf().map_err(unreadable)?;
-        if start.is_empty() {
-            return Ok(());
-        }
-        let is_gzipped = start.starts_with(b"\x1f\x8b");
-        let mut reader: Box<dyn Read + Send> = if is_gzipped { Box::new(MultiGzDecoder::new(reader)) } else { reader };
-
+        let Some((mut reader, is_gzipped)) = input.unzipped()? else { return Ok(()) };
         if let Format::Parquet { reads_binary_as_text } = self.format {
             let bytes = match &input.content {
                 Content::File(path) if !is_gzipped => parquet::SharedFile::open(File::open(path).map_err(unreadable)?),
@@ -117,7 +107,7 @@ impl Splits {
             return Ok(());
         }
 
-        let reader = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader));
+        let reader = decoded(reader);
         let mut file = TextFile { name: input.name.clone(), reader, pending: Vec::new(), is_read: false, next_line: 1 };
         file.read(SPLIT_BYTES)?;
         if let Some((_, container)) = OTHER_CONTAINERS.iter().find(|(magic, _)| file.pending.starts_with(magic)) {
@@ -134,6 +124,32 @@ impl Splits {
         };
         self.text = Some((file, syntax));
         Ok(())
+    }
+}
+
+type Reader = Box<dyn Read + Send>;
+
+fn decoded(reader: Reader) -> Reader {
+    Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader))
+}
+
+impl Input {
+    /// Its bytes, and whether they were gzipped. `None` if it is empty.
+    fn unzipped(&self) -> Result<Option<(Reader, bool)>> {
+        let mut reader: Box<dyn BufRead + Send> = match &self.content {
+            Content::File(path) => Box::new(BufReader::with_capacity(1 << 16, File::open(path).map_err(unreadable)?)),
+            Content::Memory(bytes) => Box::new(io::Cursor::new(bytes.clone())),
+        };
+        Ok(match reader.fill_buf().map_err(unreadable)? {
+            [] => None,
+            [0x1f, 0x8b, ..] => Some((Box::new(MultiGzDecoder::new(reader)), true)),
+            _ => Some((reader, false)),
+        })
+    }
+
+    /// Its text, as UTF-8.
+    pub fn text(&self) -> Result<impl Read + use<>> {
+        Ok(decoded(self.unzipped()?.map_or(Box::new(io::empty()), |(reader, _)| reader)))
     }
 }
 

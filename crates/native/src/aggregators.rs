@@ -1,103 +1,53 @@
-//! Aggregators and post-aggregators.
+//! Aggregators.
 
-use ogham_functions::aggregate::{Aggregate, Aggregator, estimate};
-use ogham_functions::{Arithmetic, Expr, library};
+use ogham_functions::aggregate::{Aggregate, Aggregator};
+use ogham_functions::library::{self, aggregates::as_one_value, json};
+use ogham_functions::{Comparison, Expr, position_or_push};
+use ogham_sketches::{Breaks, Encoding, Reading, Recipe};
 use ogham_types::json::Node;
-use ogham_types::{Result, Type};
+use ogham_types::{Error, Result, SketchKind, Type};
 use serde_json::Value as Json;
 
+use crate::aggregator_spec::{aggregator_of, field_name};
+use crate::dimension::call;
 use crate::expression::Expression;
+use crate::outputs::{Outputs, Stages, as_value};
 use crate::query::Query;
-use crate::table::Table;
 
-const AGGREGATOR_TYPES: [&str; 15] = [
-    "variance",
-    "grouping",
-    "expression",
-    "count",
-    "longSum",
-    "doubleSum",
-    "floatSum",
-    "(long|double|float)Min",
-    "(long|double|float)Max",
-    "doubleMean",
-    "(long|double|float|string)(First|Last)",
-    "(long|double|float|string)Any",
-    "hyperUnique",
-    "cardinality",
-    "filtered",
-];
-const POST_AGGREGATOR_TYPES: [&str; 11] = [
-    "stddev",
-    "expression",
-    "arithmetic",
-    "fieldAccess",
-    "finalizingFieldAccess",
-    "constant",
-    "doubleGreatest",
-    "doubleLeast",
-    "longGreatest",
-    "longLeast",
-    "hyperUniqueCardinality",
-];
-
-/// For a name such as `longSum`: the aggregator, and the type that it reads its field as.
-pub fn numeric_aggregator(name: &str) -> Option<(Aggregator, Type)> {
-    typed_aggregator(name)
-        .filter(|(aggregator, _)| matches!(aggregator, Aggregator::Sum | Aggregator::Min | Aggregator::Max))
-}
-
-fn typed_aggregator(name: &str) -> Option<(Aggregator, Type)> {
-    let types = [("long", Type::Long), ("double", Type::Double), ("float", Type::Float), ("string", Type::String)];
-    let (operation, ty) = types.into_iter().find_map(|(prefix, ty)| Some((name.strip_prefix(prefix)?, ty)))?;
-    let aggregator = match operation {
-        "Sum" if ty.is_number() => Aggregator::Sum,
-        "Min" if ty.is_number() => Aggregator::Min,
-        "Max" if ty.is_number() => Aggregator::Max,
-        "Mean" if ty == Type::Double => Aggregator::Mean,
-        "First" => Aggregator::First,
-        "Last" => Aggregator::Last,
-        "Any" => Aggregator::Any,
-        _ => return None,
-    };
-    Some((aggregator, ty))
-}
+const OWN_TYPES: [&str; 6] = ["count", "filtered", "cardinality", "grouping", "expression", "singleValue"];
 
 impl Query<'_> {
     /// Reads the query's aggregators, and adds them and its post-aggregators to `outputs`. Their expressions refer
     /// to a grouping with `key_count` keys.
-    pub fn aggregations(&self, key_count: usize, outputs: &mut Table) -> Result<Vec<Aggregate>> {
-        if self.settings.optional("finalize", Node::bool)? == Some(false) {
-            return Err(self.settings.locate(ogham_types::Error::unsupported("[finalize] set to false")));
-        }
-        let mut aggregates = Vec::new();
-        for node in self.json.get("aggregations").map(|list| list.items()).unwrap_or_default() {
-            let (name, aggregate, innermost) = self.aggregator(&node)?;
-            let result = Expr::column(key_count + aggregates.len(), aggregate.ty);
-            let finished = match aggregate.ty {
-                _ if innermost.json["type"] == "grouping" => self.grouping(&innermost, key_count, outputs)?,
-                _ if aggregate.aggregator == Aggregator::Collect => folded(result, &innermost)?,
-                Type::HyperUnique => estimate(result, innermost.flag("round")?)?,
-                _ => library::text::cut_to_bytes(result, innermost.optional("maxStringBytes", Node::count)?),
+    pub fn aggregations(&self, key_count: usize, outputs: &mut Outputs) -> Result<Vec<Aggregate>> {
+        let (nodes, mut aggregates) =
+            (self.json.get("aggregations").map(|list| list.items()).unwrap_or_default(), Vec::new());
+        let mut read = |node| {
+            let (name, aggregate, spec) = self.aggregator(node)?;
+            let aggregate = if self.finalizes { aggregate } else { aggregate.unfinished() };
+            let ty = aggregate.ty;
+            Ok((name, Expr::column(key_count + position_or_push(&mut aggregates, aggregate), ty), spec))
+        };
+        for (name, raw, spec) in nodes.iter().map(&mut read).collect::<Result<Vec<_>>>()? {
+            let stages = match spec.required_str("type")? {
+                "grouping" => self.grouping(&spec, key_count + aggregates.len(), outputs).map(Stages::from),
+                "expression" => self.folded(raw, &spec),
+                "singleValue" => only_element(raw).map(Stages::from),
+                _ => finished(raw.clone(), &spec).map(|finished| Stages { raw, finished, order: None }),
             };
-            outputs.add(&node, name, finished)?;
-            aggregates.push(aggregate);
+            let shows_raw = !self.finalizes
+                || spec.optional("shouldFinalize", Node::bool)? == Some(false)
+                || (self.keeps_sketches && spec.json["type"] != "expression");
+            outputs.add(&spec, name, stages.map_err(|error| spec.locate(error))?, shows_raw)?;
         }
         for node in self.json.get("postAggregations").map(|list| list.items()).unwrap_or_default() {
-            let value = self.post_aggregator(&node, outputs)?;
-            outputs.add(&node, node.required_str("name")?, value)?;
+            outputs.add_post_aggregator(&node)?;
         }
         Ok(aggregates)
     }
 
     /// Returns the name, the aggregate, and the spec that lies inside any `filtered` ones.
     fn aggregator<'a>(&self, node: &Node<'a>) -> Result<(&'a str, Aggregate, Node<'a>)> {
-        node.refuse(&["isInputHyperUnique"])?;
-        let field = || match node.get("expression") {
-            Some(_) if node.get("fieldName").is_some() => Err(node.error("give [fieldName] or [expression], not both")),
-            Some(_) => self.table.expression(node),
-            None => Ok(self.table.find(node.required_str("fieldName")?).unwrap_or(Expr::NULL)),
-        };
         let built = match node.required_str("type")? {
             "filtered" => {
                 let (inner_name, aggregate, innermost) = self.aggregator(&node.require("aggregator")?)?;
@@ -105,61 +55,65 @@ impl Query<'_> {
                 return Ok((name, aggregate.filtered(self.table.filter(&node.require("filter")?)?)?, innermost));
             }
             "count" | "grouping" => Ok(Aggregate::count()),
-            "variance" => {
-                node.optional("inputType", |ty| {
-                    ty.choice("input type", &[("float", ()), ("double", ()), ("long", ())])
-                })?;
-                node.optional("estimator", Node::str)?;
-                Aggregate::new(
-                    if is_of_population(node.json) {
-                        Aggregator::PopulationVariance
-                    } else {
-                        Aggregator::SampleVariance
-                    },
-                    vec![field()?],
-                )
-            }
-            "expression" => {
-                let value = self.table.column(&only_field(node)?);
-                let skips_nulls = node.optional("shouldAggregateNullInputs", Node::bool)? == Some(false);
-                let test = if skips_nulls { value.clone().is_null().negated() } else { Expr::TRUE };
-                Aggregate::new(Aggregator::Collect, vec![value]).and_then(|values| values.filtered(test))
-            }
-            "hyperUnique" => field()?
-                .cast(Type::HyperUnique)
-                .and_then(|sketch| Aggregate::new(Aggregator::HyperUnique, vec![sketch])),
+            "singleValue" => Aggregate::new(Aggregator::Collect, vec![self.field(node)?]),
+            "expression" => self.fields_of_rows(node),
             "cardinality" => {
                 let fields = node.get("fieldNames").map_or_else(|| node.require("fields"), Ok)?;
                 let values =
-                    fields.items().iter().map(|field| Ok(self.table.dimension(field)?.1)).collect::<Result<_>>()?;
-                Aggregate::new(
-                    Aggregator::Cardinality,
-                    if node.flag("byRow")? { vec![self.as_one_text(values)?] } else { values },
-                )
+                    fields.items().iter().map(|field| self.table.stored_dimension(field)).collect::<Result<_>>()?;
+                let recipe = Recipe::of(SketchKind::HyperUnique).with_encoding(Encoding::Utf16);
+                Aggregate::sketch(recipe, if node.flag("byRow")? { vec![as_one_text(values)?] } else { values })
             }
-            name => {
-                let (aggregator, ty) =
-                    typed_aggregator(name).ok_or_else(|| node.unknown("aggregator type", name, &AGGREGATOR_TYPES))?;
-                let time = node.optional("timeColumn", |name| self.table.column(name.str()?).cast(Type::Timestamp))?;
-                let time = matches!(aggregator, Aggregator::First | Aggregator::Last)
-                    .then(|| time.unwrap_or_else(|| self.table.time()));
-                field()?
-                    .cast(ty)
-                    .and_then(|value| Aggregate::new(aggregator, [value].into_iter().chain(time).collect()))
-            }
+            _ => self.of_field(node),
         };
         Ok((node.required_str("name")?, built.map_err(|error| node.locate(error))?, node.clone()))
     }
 
-    /// Text that differs whenever any of these strings does.
-    fn as_one_text(&self, values: Vec<Expr>) -> Result<Expr> {
-        let call = |name, args| library::call(name, args, self.clock);
-        let sorted = |value: Expr| call("ARRAY_SET_ADD_ALL", vec![value.clone(), value]);
-        library::json::to_text(call("ARRAY", values.into_iter().map(sorted).collect::<Result<_>>()?)?)
+    fn field(&self, node: &Node) -> Result<Expr> {
+        match node.get("expression") {
+            Some(_) if node.get("fieldName").is_some() => Err(node.error("give [fieldName] or [expression], not both")),
+            Some(_) => self.table.expression(node),
+            None => Ok(self.table.find(field_name(node)?).unwrap_or(Expr::NULL)),
+        }
     }
 
-    /// A bit for each of `groupings` that a row's subtotal leaves out. The subtotal's number follows the aggregates.
-    fn grouping(&self, node: &Node, key_count: usize, outputs: &Table) -> Result<Expr> {
+    fn of_field(&self, node: &Node) -> Result<Aggregate> {
+        match aggregator_of(node, &OWN_TYPES)? {
+            (Aggregator::Sketch(recipe), ty) => {
+                let only_merges = matches!(node.required_str("type")?, "hyperUnique" | "HLLSketchMerge" | "HLLSketch");
+                let first = match recipe.kind {
+                    SketchKind::Bloom => self.table.stored_dimension(&node.require("field")?)?,
+                    _ if only_merges => self.field(node)?.cast(ty)?,
+                    SketchKind::FixedHistogram if self.field(node)?.ty() == Type::String => {
+                        self.field(node)?.into_sketch(recipe.kind)?
+                    }
+                    _ => self.field(node)?,
+                };
+                let values = node.list("metricColumns", |name| Ok(self.table.column(name.str()?)))?;
+                Aggregate::sketch(recipe, [vec![first], values].concat())
+            }
+            (aggregator @ (Aggregator::First | Aggregator::Last), ty) => {
+                let time =
+                    self.table.column(node.optional("timeColumn", Node::str)?.unwrap_or(ogham_types::TIME_COLUMN));
+                let [value, time] = self.field(node)?.timed_parts().unwrap_or([self.field(node)?, time]);
+                Aggregate::new(
+                    aggregator,
+                    vec![as_one_value(value.cast(ty)?.over_values()?, true)?, time.cast(Type::Timestamp)?],
+                )
+            }
+            (Aggregator::Any, ty) => {
+                let all_values = node.optional("aggregateMultipleValues", Node::bool)?.unwrap_or(true);
+                Aggregate::new(
+                    Aggregator::Any,
+                    vec![as_one_value(self.field(node)?.cast(ty)?.over_values()?, all_values)?],
+                )
+            }
+            (aggregator, ty) => Aggregate::new(aggregator, vec![as_value(self.field(node)?)?.cast(ty)?]),
+        }
+    }
+
+    /// A bit for each of `groupings` that a row's subtotal leaves out. The subtotal's number is the column `subtotal`.
+    fn grouping(&self, node: &Node, subtotal: usize, outputs: &Outputs) -> Result<Expr> {
         let names = node.strings("groupings")?;
         if !(1..64).contains(&names.len()) {
             return Err(node.error("[groupings] must name 1 to 63 dimensions"));
@@ -167,100 +121,122 @@ impl Query<'_> {
         let bits = |has: &dyn Fn(&String) -> bool| {
             Expr::literal(names.iter().fold(0, |bits, name| bits << 1 | i64::from(!has(name))))
         };
-        let number = Expr::column(key_count + self.json.require("aggregations")?.items().len(), Type::Long);
-        let branch = |(index, subtotal): (i64, &Json)| {
-            Ok((
-                number.clone().equals(Expr::literal(index))?,
-                bits(&|name| subtotal.as_array().is_some_and(|own| own.contains(&name.as_str().into()))),
-            ))
+        let branch = |(index, own): (i64, &Json)| {
+            let has = |name: &String| own.as_array().is_some_and(|own| own.contains(&name.as_str().into()));
+            Ok((Expr::column(subtotal, Type::Long).equals(Expr::literal(index))?, bits(&has)))
         };
-        let branches: Vec<_> = (0..)
-            .zip(self.json.json["subtotalsSpec"].as_array().into_iter().flatten())
-            .map(branch)
-            .collect::<Result<_>>()?;
-        let whole = bits(&|name| outputs.find(name).is_some());
-        if branches.is_empty() || self.json.json["queryType"] != "groupBy" {
-            Ok(whole)
-        } else {
-            Expr::case(branches, whole)
-        }
+        let subtotals = self.json.json["subtotalsSpec"].as_array().filter(|_| self.json.json["queryType"] == "groupBy");
+        let branches = (0..).zip(subtotals.into_iter().flatten()).map(branch).collect::<Result<_>>()?;
+        Expr::case(branches, bits(&|name| outputs.finished.find(name).is_some()))
     }
 
-    fn post_aggregator(&self, node: &Node, outputs: &Table) -> Result<Expr> {
-        let fields = |ty| node.list("fields", |field| self.post_aggregator(field, outputs)?.cast(ty));
-        let call = |name, ty| library::call(name, fields(ty)?, self.clock).map_err(|error| node.locate(error));
-        match node.required_str("type")? {
-            "fieldAccess" | "finalizingFieldAccess" | "hyperUniqueCardinality" => {
-                outputs.output(&node.require("fieldName")?)
+    /// An expression aggregator gathers its field, or a document of its fields, for each row.
+    fn fields_of_rows(&self, node: &Node) -> Result<Aggregate> {
+        let fields: Vec<Expr> = node.list("fields", |name| Ok(self.table.column(name.str()?)))?;
+        let skips_nulls = node.optional("shouldAggregateNullInputs", Node::bool)? == Some(false);
+        let test = Expr::and(fields.iter().filter(|_| skips_nulls).map(|field| field.clone().is_null().negated()));
+        let row = match &fields[..] {
+            [] => Expr::literal(0),
+            [only] if only.ty() != Type::MultiString && only.ty().sketch().is_none() => only.clone(),
+            _ => {
+                let entry = |(index, field): (usize, Expr)| {
+                    [
+                        Expr::literal(format!("f{index}")),
+                        if field.ty().sketch().is_some() { field.into_base64() } else { field },
+                    ]
+                };
+                call("JSON_OBJECT", fields.into_iter().enumerate().flat_map(entry).collect())?
             }
-            "expression" => node.refuse(&["ordering"]).and_then(|()| outputs.expression(node)),
-            "stddev" => {
-                let name = node.require("fieldName")?;
-                let specs = self.json.json["aggregations"].as_array().into_iter().flatten();
-                if specs
-                    .filter(|spec| spec["name"] == *name.json)
-                    .any(|spec| is_of_population(spec) != is_of_population(node.json))
-                {
-                    return Err(
-                        node.locate(ogham_types::Error::unsupported("an [estimator] other than the variance's own"))
-                    );
+        };
+        Aggregate::new(Aggregator::Collect, vec![row])?.filtered(test)
+    }
+
+    /// The result of an expression aggregator. All of a group's rows are folded in one go, and combined once.
+    fn folded(&self, rows: Expr, node: &Node) -> Result<Stages> {
+        let (names, lookups) = (node.strings("fields")?, &self.table.lookups);
+        let expression = |key| node.require(key)?.parsed(Expression::parse);
+        let constant = |key| expression(key)?.bind(&|_| Expr::NULL, lookups);
+        let accumulator = node.optional("accumulatorIdentifier", Node::str)?.unwrap_or("__acc");
+        let fields = |row: &Expr| {
+            let field = |(index, name): (usize, &String)| {
+                let at = |ty| json::value_at(row.clone(), Expr::literal(format!("$.f{index}")), ty);
+                match self.table.column(name).ty() {
+                    ty if names.len() == 1 && (row.ty() != Type::Json || ty == Type::Json) => Ok(row.clone()),
+                    Type::Sketch(kind) => at(Type::String)?.into_sketch(kind),
+                    Type::MultiString => at(Type::String.array_of()),
+                    ty => at(ty),
                 }
-                library::call("SQRT", vec![outputs.output(&name)?], self.clock)
-            }
-            "constant" => Ok(Expr::literal(node.require("value")?.scalar()?)),
-            "doubleGreatest" => call("GREATEST", Type::Double),
-            "doubleLeast" => call("LEAST", Type::Double),
-            "longGreatest" => call("GREATEST", Type::Long),
-            "longLeast" => call("LEAST", Type::Long),
-            "arithmetic" => {
-                node.refuse(&["ordering"])?;
-                let (operator, mut operands) = (node.required_str("fn")?, fields(Type::Double)?.into_iter());
-                let first = operands
-                    .next()
-                    .filter(|_| operands.len() > 0)
-                    .ok_or_else(|| node.error("[fields] needs two or more"))?;
-                operands.try_fold(first, |left, right| match operator {
-                    "+" => left.arithmetic(Arithmetic::Add, right),
-                    "-" => left.arithmetic(Arithmetic::Subtract, right),
-                    "*" => left.arithmetic(Arithmetic::Multiply, right),
-                    "quotient" => left.arithmetic(Arithmetic::Divide, right),
-                    "/" => library::divide_or_zero(left, right),
-                    "pow" => library::call("POWER", vec![left, right], self.clock),
-                    other => Err(node.unknown("function", other, &["+", "-", "*", "/", "quotient", "pow"])),
-                })
-            }
-            other => Err(node.unknown("post-aggregator type", other, &POST_AGGREGATOR_TYPES)),
+            };
+            names.iter().enumerate().map(|named| Ok((named.1.clone(), field(named)?))).collect()
+        };
+        let start = constant("initialValue")?;
+        let mut raw = expression("fold")?.fold(rows.clone(), &fields, (accumulator, start.clone()), lookups)?;
+        if node.optional("isNullUnlessAggregated", Node::bool)? == Some(false) {
+            raw = Expr::case(vec![(rows.is_null(), start)], raw)?;
         }
+        if node.get("initialCombineValue").is_some() && node.get("combine").is_some() {
+            let (start, own) = (constant("initialCombineValue")?, node.required_str("name")?);
+            let column = |name: &str| {
+                [(accumulator, &start), (own, &raw)]
+                    .iter()
+                    .find(|known| known.0 == name)
+                    .map_or(Expr::NULL, |known| known.1.clone())
+            };
+            raw =
+                Expr::case(vec![(raw.clone().is_null(), Expr::NULL)], expression("combine")?.bind(&column, lookups)?)?;
+        }
+        let finished = match node.get("finalize") {
+            Some(_) => {
+                expression("finalize")?.bind(&|name| if name == "o" { raw.clone() } else { Expr::NULL }, lookups)?
+            }
+            None => raw.clone(),
+        };
+        let order = node.get("compare").map(|compare| Err(compare.locate(Error::unsupported("sorting by [compare]"))));
+        Ok(Stages { raw, finished, order })
     }
 }
 
-fn is_of_population(spec: &Json) -> bool {
-    spec["estimator"].as_str().is_some_and(|estimator| estimator.eq_ignore_ascii_case("population"))
+/// Text that differs whenever any of these strings does.
+fn as_one_text(values: Vec<Expr>) -> Result<Expr> {
+    let sorted =
+        |value: Expr| call("ARRAY_SET_ADD_ALL", vec![value.clone().cast(Type::String)?, value.cast(Type::String)?]);
+    json::to_text(call("ARRAY", values.into_iter().map(sorted).collect::<Result<_>>()?)?)
 }
 
-fn only_field(aggregator: &Node) -> Result<String> {
-    let fields = <[String; 1]>::try_from(aggregator.strings("fields")?);
-    fields.map(|[field]| field).map_err(|_| {
-        aggregator.locate(ogham_types::Error::unsupported("an expression aggregator of other than one field"))
-    })
+fn only_element(values: Expr) -> Result<Expr> {
+    let has_several = call("ARRAY_LENGTH", vec![values.clone()])?.compare(Comparison::Greater, Expr::literal(1))?;
+    let refuse = ogham_functions::Kernel::new("single_value", |args| {
+        match ogham_functions::true_rows(&args[0]).count_set_bits() {
+            0 => Ok(args[1].clone()),
+            _ => Err(Error::invalid("[singleValue] met more than one row")),
+        }
+    });
+    let first = call("ARRAY_OFFSET", vec![values, Expr::literal(0)])?;
+    Ok(refuse.call(vec![has_several, first.clone()], first.ty()))
 }
 
-/// The result of an expression aggregator. All of a group's values are folded in one go, so nothing is combined.
-fn folded(values: Expr, aggregator: &Node) -> Result<Expr> {
-    aggregator.refuse(&["compare"])?;
-    let expression = |key| aggregator.require(key)?.parsed(Expression::parse);
-    let names = vec![
-        only_field(aggregator)?,
-        aggregator.optional("accumulatorIdentifier", Node::str)?.unwrap_or("__acc").to_owned(),
-    ];
-    let start = expression("initialValue")?.bind(&|_| Expr::NULL)?;
-    let mut result =
-        expression("fold")?.fold(names, values.clone(), start.clone()).map_err(|error| aggregator.locate(error))?;
-    if aggregator.optional("isNullUnlessAggregated", Node::bool)? == Some(false) {
-        result = Expr::case(vec![(values.is_null(), start)], result)?;
-    }
-    match aggregator.get("finalize") {
-        Some(_) => expression("finalize")?.bind(&|name| if name == "o" { result.clone() } else { Expr::NULL }),
-        None => Ok(result),
+pub(crate) fn is_of_sample(spec: &Node) -> Result<bool> {
+    Ok(!spec.optional("estimator", Node::str)?.is_some_and(|estimator| estimator.eq_ignore_ascii_case("population")))
+}
+
+/// What Druid shows for an aggregator's result.
+pub(crate) fn finished(raw: Expr, spec: &Node) -> Result<Expr> {
+    use SketchKind::*;
+    let Some(kind) = raw.ty().sketch() else {
+        return match spec.json["type"] == "doubleMean" {
+            true => call("COALESCE", vec![raw, Expr::literal(0.0)]),
+            false => Ok(library::text::cut_to_bytes(raw, spec.optional("maxStringBytes", Node::count)?)),
+        };
+    };
+    match kind {
+        _ if spec.flag("finalizeAsBase64Binary")? => Ok(raw),
+        Theta if let Some(count) = spec.optional("errorBoundsStdDev", Node::long)? => raw.read(Reading::Bounds(count)),
+        HyperUnique | Hll | Theta | Tuple => raw.estimate(matches!(kind, HyperUnique | Hll) && spec.flag("round")?),
+        Quantiles | KllFloats | KllDoubles => raw.read(Reading::Count),
+        Histogram => raw.read(Reading::Histogram(Breaks::Even(spec.optional("numBuckets", Node::count)?.unwrap_or(7)))),
+        FixedHistogram => raw.read(Reading::Summary),
+        Variance => raw.read(Reading::Variance { is_of_sample: is_of_sample(spec)? }),
+        Mean => Ok(ogham_functions::sketch::mean(raw)),
+        _ => Ok(raw.timed_parts().map_or(raw, |[value, _]| value)),
     }
 }

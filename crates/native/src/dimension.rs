@@ -1,16 +1,19 @@
 //! Dimension specs and extraction functions.
 
-use ogham_functions::library::{self, Clock, text, time};
+use std::sync::Arc;
+
+use ogham_functions::library::{self, Environment, text, time};
 use ogham_functions::{Arithmetic, Expr};
 use ogham_types::json::Node;
-use ogham_types::time::{Granularity, Zone};
-use ogham_types::{Error, Result, Type, Value};
+use ogham_types::time::Granularity;
+use ogham_types::{Error, Lookups, Result, Type, Value};
 
 use crate::filter;
 use crate::table::{Table, VALUE_TYPES};
 
 const SPEC_TYPES: [&str; 6] = ["default", "extraction", "listFiltered", "regexFiltered", "prefixFiltered", "lookup"];
-const FUNCTION_TYPES: [&str; 14] = [
+const FUNCTION_TYPES: [&str; 15] = [
+    "registeredLookup",
     "regex",
     "partial",
     "searchQuery",
@@ -41,8 +44,8 @@ impl Table {
         let name = node.required_str("dimension")?;
         let value = match kind {
             "default" => self.column(name),
-            "extraction" => extract(self.column(name), &node.require("extractionFn")?)?,
-            "lookup" => node.refuse(&["name"]).and_then(|()| look_up(as_text(self.column(name))?, node))?,
+            "extraction" => extract(self.column(name), &node.require("extractionFn")?, &self.lookups)?,
+            "lookup" => look_up(as_text(self.column(name))?, node, node.get("name"), &self.lookups)?,
             other => return Err(node.unknown("dimension spec", other, &SPEC_TYPES)),
         };
         let ty = node.optional("outputType", |ty| ty.choice("output type", &VALUE_TYPES))?.unwrap_or(Type::String);
@@ -51,28 +54,40 @@ impl Table {
             value.cast(ty).map_err(|error| node.locate(error))?,
         ))
     }
+
+    /// As [`Self::dimension`], but a column that is only named keeps its type, as it does in a sketch.
+    pub fn stored_dimension(&self, node: &Node) -> Result<Expr> {
+        match node.optional("type", Node::str)?.unwrap_or("default") {
+            "default" => Ok(self.column(node.str().or_else(|_| node.required_str("dimension"))?)),
+            _ => Ok(self.dimension(node)?.1),
+        }
+    }
+
+    /// The value after any `extractionFn` of a filter or having spec.
+    pub fn extracted(&self, value: Expr, holder: &Node) -> Result<Expr> {
+        holder.get("extractionFn").map_or(Ok(value.clone()), |function| extract(value, &function, &self.lookups))
+    }
 }
 
-fn is_kept(spec: &Node, kind: &str, value: Expr) -> Result<Expr> {
+/// The test of a dimension spec or a virtual column that filters values.
+pub(crate) fn is_kept(spec: &Node, kind: &str, value: Expr) -> Result<Expr> {
     match kind {
-        "listFiltered" => {
+        "listFiltered" | "mv-filtered" => {
             let is_listed = value.is_in(spec.list("values", |value| value.scalar().map(Expr::literal))?)?.is_true();
-            Ok(if spec.optional("isWhitelist", Node::bool)? == Some(false) { is_listed.negated() } else { is_listed })
+            let allows = spec.optional("isWhitelist", Node::bool)?.or(spec.optional("isAllowList", Node::bool)?);
+            Ok(if allows == Some(false) { is_listed.negated() } else { is_listed })
         }
-        "regexFiltered" => spec.require("pattern")?.parsed(|pattern| text::matches(value, &format!("^(?:{pattern})$"))),
-        "prefixFiltered" => text::starts_with(value, spec.required_str("prefix")?),
+        "regexFiltered" | "mv-regex-filtered" => {
+            spec.require("pattern")?.parsed(|pattern| text::matches(value, &format!("^(?:{pattern})$")))
+        }
+        "prefixFiltered" | "mv-prefix-filtered" => text::starts_with(value, spec.required_str("prefix")?),
         other => Err(spec.unknown("dimension spec", other, &SPEC_TYPES)),
     }
 }
 
-/// The value after any `extractionFn` of a filter or having spec.
-pub(crate) fn extracted(value: Expr, holder: &Node) -> Result<Expr> {
-    holder.get("extractionFn").map_or(Ok(value.clone()), |function| extract(value, &function))
-}
-
 /// For functions that do not depend on the query's zone or time.
 pub(crate) fn call(name: &str, args: Vec<Expr>) -> Result<Expr> {
-    library::call(name, args, &Clock { zone: Zone::UTC, now_ms: 0 })
+    library::call(name, args, &Environment::in_utc(Lookups::default()))
 }
 
 /// To a function of strings, a time is its ISO 8601 text.
@@ -80,17 +95,22 @@ fn as_text(value: Expr) -> Result<Expr> {
     if value.ty().is_time() { call("TIME_FORMAT", vec![value]) } else { value.cast(Type::String) }
 }
 
-fn extract(value: Expr, node: &Node) -> Result<Expr> {
+fn extract(value: Expr, node: &Node, lookups: &Lookups) -> Result<Expr> {
     let literal = |key| Ok::<_, Error>(Expr::literal(node.optional(key, Node::str)?));
     let text = || as_text(value.clone());
     let only_if = |test: Expr| Expr::case(vec![(test, text()?)], Expr::NULL);
-    if node.optional("locale", Node::str)?.is_some_and(|locale| locale != "en" && !locale.starts_with("en-")) {
-        return Err(node.locate(Error::unsupported("a [locale] other than English")));
-    }
+    check_locale(node)?;
     let built = match node.required_str("type")? {
         "identity" => text(),
-        "cascade" => return node.require("extractionFns")?.items().iter().try_fold(value, extract),
-        "lookup" => return look_up(text()?, node),
+        "cascade" => {
+            return node
+                .require("extractionFns")?
+                .items()
+                .iter()
+                .try_fold(value, |value, node| extract(value, node, lookups));
+        }
+        "lookup" => look_up(text()?, node, None, lookups),
+        "registeredLookup" => look_up(text()?, node, Some(node.require("lookup")?), lookups),
         "searchQuery" => only_if(filter::search(text()?, &node.require("query")?)?),
         "partial" => text::matches(text()?, node.required_str("expr")?).and_then(only_if),
         "regex" => {
@@ -116,13 +136,42 @@ fn extract(value: Expr, node: &Node) -> Result<Expr> {
         }
         "bucket" => bucket(value, node),
         "timeFormat" => format_time(value, node),
-        "time" if node.flag("joda")? => call("TIME_PARSE", vec![text()?, literal("timeFormat")?]).and_then(|time| {
-            call("COALESCE", vec![call("TIME_FORMAT", vec![time, literal("resultFormat")?])?, text()?])
+        "time" => call("TIME_PARSE", vec![text()?, time_pattern(node, "timeFormat")?]).and_then(|time| {
+            call("COALESCE", vec![call("TIME_FORMAT", vec![time, time_pattern(node, "resultFormat")?])?, text()?])
         }),
-        "time" => Err(Error::unsupported("[time] without [joda] set to true")),
         other => return Err(node.unknown("extraction function", other, &FUNCTION_TYPES)),
     };
-    built.map_err(|error| if error.message.starts_with("at ") { error } else { node.locate(error) })
+    built.map_err(|error| node.locate(error))
+}
+
+/// The parts of a time pattern that are outside quotes.
+fn unquoted(pattern: &str) -> String {
+    pattern.split('\'').step_by(2).collect::<Vec<_>>().join(" ")
+}
+
+/// Another language is refused only where it would change the result.
+fn check_locale(node: &Node) -> Result<()> {
+    let language = node.optional("locale", Node::str)?.and_then(|locale| locale.split(['-', '_']).next());
+    let has_names = |pattern: String| pattern.contains("MMM") || pattern.contains(['E', 'a']);
+    match (language, node.optional("format", Node::str)?) {
+        (None | Some("en"), _) => Ok(()),
+        (_, Some(pattern)) if has_names(unquoted(pattern)) => {
+            Err(node.locate(Error::unsupported("naming months and days in a [locale] other than English")))
+        }
+        (Some("tr" | "az" | "lt"), None) => Err(node.locate(Error::unsupported("the letter case of this [locale]"))),
+        _ => Ok(()),
+    }
+}
+
+/// Without `joda` a pattern is ICU's, of which the letters that mean the same in both are taken.
+fn time_pattern(node: &Node, key: &str) -> Result<Expr> {
+    let pattern = node.required_str(key)?;
+    match unquoted(pattern).chars().find(|letter| letter.is_ascii_alphabetic() && !"yMdDEaHkhKmsSZ".contains(*letter)) {
+        Some(letter) if !node.flag("joda")? => {
+            Err(Error::unsupported(format_args!("the letter [{letter}] without [joda]")))
+        }
+        _ => Ok(Expr::literal(pattern)),
+    }
 }
 
 /// The lower edge of the value's bucket, without a fraction if it has none.
@@ -159,15 +208,20 @@ fn format_time(value: Expr, node: &Node) -> Result<Expr> {
     }
 }
 
-fn look_up(key: Expr, node: &Node) -> Result<Expr> {
-    let lookup = node.require("lookup")?;
-    lookup.require("type")?.choice("lookup type", &[("map", ())])?;
-    let entries = lookup.require("map")?;
-    let entry = |key: &str| Ok((key.to_owned(), entries.optional(key, Node::str)?.map(str::to_owned)));
+/// In the lookup with this `name`, or else in the spec's own map.
+fn look_up(key: Expr, node: &Node, name: Option<Node>, lookups: &Lookups) -> Result<Expr> {
+    let table = match name {
+        Some(name) => name.parsed(|name| lookups.get(name))?,
+        None => {
+            let lookup = node.require("lookup")?;
+            lookup.require("type")?.choice("lookup type", &[("map", ())])?;
+            Arc::new(lookup.require("map")?.lookup_table()?)
+        }
+    };
     let missing = match (node.flag("retainMissingValue")?, node.optional("replaceMissingValueWith", Node::str)?) {
         (true, Some(_)) => return Err(node.error("give [retainMissingValue] or [replaceMissingValueWith], not both")),
         (true, None) => key.clone(),
         (false, replacement) => Expr::literal(Value::from(replacement)),
     };
-    call("COALESCE", vec![text::mapped(key, entries.object()?.keys().map(entry).collect::<Result<_>>()?), missing])
+    call("COALESCE", vec![text::looked_up(key, table), missing])
 }

@@ -1,16 +1,18 @@
 //! Filters, and the `having` specs that are built like them.
 
-use ogham_functions::library::text::{self, SortOrder};
-use ogham_functions::{Comparison, Expr};
+use ogham_functions::library::{SortOrder, text};
+use ogham_functions::{Comparison, Expr, sketch};
 use ogham_types::json::Node;
-use ogham_types::{Result, Type, Value};
+use ogham_types::{Lookups, Result, Type, Value};
 
-use crate::dimension::{call, extracted};
+use crate::dimension::call;
 use crate::expression::{Expression, as_values, type_named};
 use crate::query::intervals;
 use crate::table::{Table, VALUE_TYPES, sort_order};
 
-const FILTER_TYPES: [&str; 22] = [
+const FILTER_TYPES: [&str; 24] = [
+    "spatial",
+    "bloom",
     "extraction",
     "arrayContainsElement",
     "expression",
@@ -34,11 +36,12 @@ const FILTER_TYPES: [&str; 22] = [
     "istrue",
     "isfalse",
 ];
-const HAVING_TYPES: [&str; 8] = ["greaterThan", "lessThan", "equalTo", "dimSelector", "filter", "and", "or", "not"];
+const HAVING_TYPES: [&str; 9] =
+    ["always", "greaterThan", "lessThan", "equalTo", "dimSelector", "filter", "and", "or", "not"];
 
 /// A filter over fields that are being ingested, in which a list is a multi-value string.
-pub fn bind_filter(node: &Node, names: Vec<String>, fields: Vec<Expr>) -> Result<Expr> {
-    Table { names, exprs: fields.into_iter().map(as_values).collect() }.filter(node)
+pub fn bind_filter(node: &Node, names: Vec<String>, fields: Vec<Expr>, lookups: &Lookups) -> Result<Expr> {
+    Table::new(names, fields.into_iter().map(as_values).collect(), lookups).filter(node)
 }
 
 /// The names of the columns that a filter reads.
@@ -60,14 +63,16 @@ pub fn filter_inputs(filter: &serde_json::Value) -> Vec<String> {
 
 impl Table {
     pub fn filter(&self, node: &Node) -> Result<Expr> {
-        let column = |key| extracted(self.column(node.required_str(key)?), node);
+        let column = |key| self.extracted(self.column(node.required_str(key)?), node);
         let inner = || self.filter(&node.require("field")?);
         let fields =
             || node.require("fields")?.items().iter().map(|field| self.filter(field)).collect::<Result<Vec<_>>>();
         let located = |built: Result<Expr>| built.map_err(|error| node.locate(error));
         match node.required_str("type")? {
-            "expression" => {
-                node.require("expression")?.parsed(|text| Expression::parse(text)?.bind_test(&|name| self.column(name)))
+            "expression" => self.test(&node.require("expression")?),
+            "spatial" => crate::spatial::is_within(column("dimension")?, &node.require("bound")?),
+            "bloom" => {
+                located(sketch::bloom_test(column("dimension")?, Expr::literal(node.required_str("bloomKFilter")?)))
             }
             "true" => Ok(Expr::TRUE),
             "false" => Ok(Expr::FALSE),
@@ -79,7 +84,8 @@ impl Table {
             "null" => Ok(column("column")?.is_null()),
             "arrayContainsElement" => {
                 let element = node.get("elementMatchValue").map_or(Value::Null, |value| Value::simplest(value.json));
-                let wanted = call("ARRAY", vec![Expr::literal(element)])?;
+                let ty = node.optional("elementMatchValueType", |ty| ty.parsed(type_named))?.unwrap_or(element.ty());
+                let wanted = call("ARRAY", vec![Expr::literal(element).cast(ty)?])?;
                 located(call("ARRAY_CONTAINS", vec![column("column")?, wanted]))
             }
             "selector" | "extraction" => located(is_any_of(
@@ -127,7 +133,7 @@ impl Table {
             }
             "columnComparison" => {
                 let values = node.list("dimensions", |dimension| self.dimension(dimension)?.1.cast(Type::String))?;
-                let same = |pair: &[Expr]| pair[0].clone().is_same(pair[1].clone());
+                let same = |pair: &[Expr]| pair[0].clone().is_same(pair[1].clone())?.of_one_value();
                 Ok(Expr::and(values.windows(2).map(same).collect::<Result<Vec<_>>>()?))
             }
             other => Err(node.unknown("filter type", other, &FILTER_TYPES)),
@@ -141,12 +147,13 @@ impl Table {
             Ok(value.compare(comparison, Expr::literal(node.require("value")?.scalar()?))?.is_true())
         };
         match node.required_str("type")? {
+            "always" => Ok(Expr::TRUE),
             "greaterThan" => compared(Comparison::Greater),
             "lessThan" => compared(Comparison::Less),
             "equalTo" => compared(Comparison::Equal),
             "dimSelector" => {
                 let value = node.optional("value", Node::scalar)?.unwrap_or(Value::Null);
-                Ok(is_any_of(extracted(self.output(&node.require("dimension")?)?, node)?, vec![value])?.is_true())
+                Ok(is_any_of(self.extracted(self.output(&node.require("dimension")?)?, node)?, vec![value])?.is_true())
             }
             "filter" => Ok(self.filter(&node.require("filter")?)?.is_true()),
             "and" => Ok(Expr::and(node.list("havingSpecs", |spec| self.having(spec))?)),

@@ -54,6 +54,9 @@ impl Query<'_> {
 
     /// Writes `"timestamp":"…"`.
     pub fn write_timestamp(&self, instant: i64, out: &mut Output) {
+        if self.writes_millis {
+            return out.push(&format!("\"timestamp\":{instant}"));
+        }
         out.push("\"timestamp\":\"");
         write_iso(instant, self.zone(), &mut out.bytes);
         out.push("\"");

@@ -18,7 +18,12 @@ pub(crate) fn relation(query: &Query) -> Result<Relation> {
         names = query.table.names.clone();
     }
     let as_stored = |column: Expr| if column.ty().is_time() { column.cast(Type::Long) } else { Ok(column) };
-    let columns = names.iter().map(|name| as_stored(query.table.column(name))).collect::<Result<Vec<_>>>()?;
+    let types = json.list("columnTypes", |ty| ty.json.as_str().map(|_| ty.parsed(crate::type_named)).transpose())?;
+    let column = |(index, name): (usize, &String)| {
+        let absent = Expr::null(types.get(index).copied().flatten().unwrap_or(Type::String));
+        as_stored(query.table.find(name).unwrap_or(absent))
+    };
+    let columns = names.iter().enumerate().map(column).collect::<Result<Vec<_>>>()?;
     let directions = [("none", None), ("ascending", Some(false)), ("descending", Some(true))];
     let direction =
         |parent: &Node| parent.optional("order", |order| order.choice("order", &directions)).map(Option::flatten);
@@ -34,7 +39,6 @@ pub(crate) fn relation(query: &Query) -> Result<Relation> {
 
 pub(crate) fn run(query: &Query, out: &mut Output) -> Result<()> {
     let json = query.json;
-    json.refuse(&["legacy"])?;
     let is_compact = json
         .optional("resultFormat", |name| name.choice("result format", &[("list", false), ("compactedList", true)]))?;
     let batch_rows = json.optional("batchSize", Node::count)?.filter(|&rows| rows > 0).unwrap_or(DEFAULT_BATCH_ROWS);

@@ -3,7 +3,7 @@
 use ogham_plan::{ColumnFacts, Output, SegmentFacts};
 use ogham_types::json::Node;
 use ogham_types::time::{DAY_MS, Interval};
-use ogham_types::{Error, Result, Type};
+use ogham_types::{Result, Type};
 use serde_json::{Map, Value as Json, json};
 
 use crate::query::Query;
@@ -41,14 +41,23 @@ struct Report {
 
 pub(crate) fn run(query: &Query, out: &mut Output) -> Result<()> {
     let (json, report) = (query.json, Report::from_json(query.json)?);
-    if json.json["dataSource"]["type"].as_str().is_some_and(|kind| kind != "table") {
-        return Err(json.locate(Error::unsupported("[segmentMetadata] of other than a table")));
-    }
+    let source = json.require("dataSource")?;
+    let name_of = |table: &Node| match table.optional("type", Node::str)?.unwrap_or("table") {
+        "table" => table.str().or_else(|_| table.required_str("name")).map(str::to_owned),
+        _ => Err(table.error("[segmentMetadata] takes a table, or a union of tables")),
+    };
+    let names =
+        if source.json["type"] == "union" { source.list("dataSources", name_of)? } else { vec![name_of(&source)?] };
     let Some(datasource) = &query.datasource else { return Ok(()) };
     let end = datasource.spans().into_iter().map(|(chunk, _)| chunk.end).max().unwrap_or(0);
     let recent = [Interval { start: end - DEFAULT_HISTORY_MS, end }];
-    let intervals = if json.get("intervals").is_some() { &query.intervals[..] } else { &recent };
-    let segments = query.session.segments(datasource.name(), intervals)?;
+    let intervals = if json.get("intervals").is_some() && !json.flag("usingDefaultInterval")? {
+        &query.intervals[..]
+    } else {
+        &recent
+    };
+    let segments = names.iter().map(|name| query.session.segments(name, intervals)).collect::<Result<Vec<_>>>()?;
+    let segments: Vec<SegmentFacts> = segments.into_iter().flatten().collect();
     let mut is_first = true;
     for some in segments.chunks(if json.flag("merge")? { usize::MAX } else { 1 }) {
         out.separate(&mut is_first);
@@ -150,9 +159,10 @@ impl Report {
     }
 }
 
+/// Those of the latest segment come first.
 fn merged_columns(segments: &[SegmentFacts]) -> Vec<ColumnFacts> {
     let (mut merged, mut positions) = (Vec::<ColumnFacts>::new(), std::collections::HashMap::new());
-    for column in segments.iter().flat_map(|segment| &segment.columns) {
+    for column in segments.iter().rev().flat_map(|segment| &segment.columns) {
         let position = *positions.entry(&column.name).or_insert(merged.len());
         let Some(known) = merged.get_mut(position) else {
             merged.push(column.clone());

@@ -8,12 +8,13 @@ use ogham_types::json::Node;
 use ogham_types::time::Interval;
 use ogham_types::{Column, Error, Result, TIME_COLUMN, Type, Value, quoted};
 
-use crate::expression::{Expression, type_named};
+use crate::expression::type_named;
 use crate::query::Query;
 use crate::table::Table;
-use crate::{group_by, scan, top_n};
+use crate::{group_by, scan, timeseries, top_n, virtual_columns};
 
-const SOURCE_TYPES: [&str; 6] = ["table", "union", "inline", "query", "join", "unnest"];
+const SOURCE_TYPES: [&str; 9] =
+    ["table", "union", "inline", "query", "join", "lookup", "unnest", "filter", "globalTable"];
 
 /// Rows to query, with `__time` first.
 pub(crate) struct Source {
@@ -48,47 +49,73 @@ impl Datasource for Derived {
 }
 
 pub(crate) struct Sources<'a> {
-    pub settings: &'a Node<'a>,
     pub context: &'a QueryContext,
     pub session: &'a dyn Session,
+    /// If given, what stands for the table.
+    pub segment: Option<Arc<dyn Datasource>>,
 }
 
 impl Sources<'_> {
-    pub fn read(&self, node: &Node) -> Result<Source> {
-        match node.json.as_str().map_or_else(|| node.required_str("type"), |_| Ok("table"))? {
-            "table" => {
-                let datasource =
-                    self.session.datasource(node.json.as_str().map_or_else(|| node.required_str("name"), Ok)?);
+    pub fn table(&self, relation: &Relation) -> Table {
+        Table::new(relation.names.clone(), relation.plan.columns(), &self.context.environment.lookups)
+    }
+
+    /// `is_for_group_by` says what kind of query reads the rows.
+    pub fn read(&self, node: &Node, is_for_group_by: bool) -> Result<Source> {
+        match node.optional("type", Node::str)?.unwrap_or("table") {
+            "table" | "globalTable" => {
+                let name = node.json.as_str().map_or_else(|| node.required_str("name"), Ok)?;
+                let datasource = self.segment.clone().or_else(|| self.session.datasource(name));
                 let nothing = || Relation {
                     plan: Plan::values(vec![Type::Timestamp], Vec::new()),
                     names: vec![TIME_COLUMN.into()],
                 };
                 Ok(Source { relation: datasource.clone().map_or_else(nothing, Relation::of_datasource), datasource })
             }
-            "union" => union(node.list("dataSources", |part| self.read(part))?).map_err(|error| node.locate(error)),
+            "union" => {
+                union(node.list("dataSources", |part| self.read(part, false))?).map_err(|error| node.locate(error))
+            }
             "inline" => derived(inline(node)?, None),
-            "query" => derived(self.subquery(&node.require("query")?)?, None),
+            "query" => derived(self.subquery(&node.require("query")?, is_for_group_by)?, None),
+            "lookup" => derived(
+                Relation::of_lookup(
+                    &*node.require("lookup")?.parsed(|name| self.context.environment.lookups.get(name))?,
+                ),
+                None,
+            ),
+            "filter" => {
+                let Source { relation, datasource } = self.read(&node.require("base")?, is_for_group_by)?;
+                let test =
+                    node.optional("filter", |filter| self.table(&relation).filter(filter))?.unwrap_or(Expr::TRUE);
+                derived(Relation { plan: relation.plan.filter(test)?, ..relation }, Some(Vec::from_iter(datasource)))
+            }
             "join" => self.join(node),
             "unnest" => self.unnest(node),
             other => Err(node.unknown("datasource type", other, &SOURCE_TYPES)),
         }
     }
 
-    fn subquery(&self, node: &Node) -> Result<Relation> {
-        let query = Query::from_json(node, self.settings, self.context, self.session)?;
+    fn subquery(&self, node: &Node, is_for_group_by: bool) -> Result<Relation> {
+        let settings = node.section("context")?;
+        let query = Query { finalizes: true, ..Query::from_json(node, &settings, self)? };
         match node.required_str("queryType")? {
-            "groupBy" => group_by::relation(&query),
+            // As in Druid, a groupBy of a groupBy can merge its sketches.
+            "groupBy" => {
+                group_by::relation(&Query { keeps_sketches: is_for_group_by && !settings.flag("finalize")?, ..query })
+            }
             "scan" => scan::relation(&query),
-            "topN" if query.granularity.is_all() => top_n::relation(&query),
-            _ => {
+            "topN" => top_n::relation(&query),
+            "timeseries" => timeseries::relation(&query),
+            other => {
                 Err(node
-                    .locate(Error::unsupported("a subquery other than groupBy, scan, or topN with granularity [all]")))
+                    .error(format_args!("a {other} query has no rows to query; use groupBy, scan, topN or timeseries")))
             }
         }
     }
 
     fn join(&self, node: &Node) -> Result<Source> {
-        let (left, right) = (self.read(&node.require("left")?)?, self.read(&node.require("right")?)?.relation);
+        let (left, right) =
+            (self.read(&node.require("left")?, false)?, self.read(&node.require("right")?, false)?.relation);
         let kinds = [
             ("INNER", JoinKind::Inner),
             ("LEFT", JoinKind::Left),
@@ -97,7 +124,7 @@ impl Sources<'_> {
         ];
         let (kind, prefix) =
             (node.require("joinType")?.choice("join type", &kinds)?, node.required_str("rightPrefix")?);
-        let filter = node.optional("leftFilter", |filter| Table::of(&left.relation).filter(filter))?;
+        let filter = node.optional("leftFilter", |filter| self.table(&left.relation).filter(filter))?;
         let names: Vec<String> = left
             .relation
             .names
@@ -111,17 +138,17 @@ impl Sources<'_> {
             );
         }
         let types = left.relation.plan.types().into_iter().chain(right.plan.types());
-        let both = Table { names, exprs: types.enumerate().map(|(index, ty)| Expr::column(index, ty)).collect() };
-        let condition =
-            node.require("condition")?.parsed(|text| Expression::parse(text)?.bind_test(&|name| both.column(name)))?;
+        let columns = types.enumerate().map(|(index, ty)| Expr::column(index, ty)).collect();
+        let both = Table::new(names, columns, &self.context.environment.lookups);
+        let condition = both.test(&node.require("condition")?)?;
         let plan = left.relation.plan.filter(filter.unwrap_or(Expr::TRUE))?.join(right.plan, kind, condition)?;
         derived(Relation { plan, names: both.names }, Some(Vec::from_iter(left.datasource)))
     }
 
     fn unnest(&self, node: &Node) -> Result<Source> {
-        let (base, column) = (self.read(&node.require("base")?)?, node.require("virtualColumn")?);
-        let (mut table, name) = (Table::of(&base.relation), column.required_str("name")?);
-        let plan = base.relation.plan.unnest(table.expression(&column)?)?;
+        let (base, column) = (self.read(&node.require("base")?, false)?, node.require("virtualColumn")?);
+        let (mut table, name) = (self.table(&base.relation), virtual_columns::name_of(&column)?);
+        let plan = base.relation.plan.unnest(table.virtual_column(&column)?)?;
         table.set(&column, name, plan.columns().pop().expect("the element is a column"))?;
         let filter = node.optional("unnestFilter", |filter| table.filter(filter))?.unwrap_or(Expr::TRUE);
         derived(
@@ -131,9 +158,13 @@ impl Sources<'_> {
     }
 }
 
+fn columns_of(relation: &Relation) -> Table {
+    Table::new(relation.names.clone(), relation.plan.columns(), &Default::default())
+}
+
 /// Rows without a time are at 0. `bases` are the datasources whose times they have, if they have any's.
 fn derived(relation: Relation, bases: Option<Vec<Arc<dyn Datasource>>>) -> Result<Source> {
-    let table = Table::of(&relation);
+    let table = columns_of(&relation);
     let time = Expr::case(vec![(table.time().is_null(), Expr::timestamp(0))], table.time().cast(Type::Timestamp)?)?;
     let time = if bases.is_some() { table.time() } else { time };
     let others = table.names.into_iter().zip(table.exprs).filter(|(name, _)| name != TIME_COLUMN);
@@ -153,7 +184,7 @@ fn union(parts: Vec<Source>) -> Result<Source> {
     for name in parts.iter().flat_map(|part| &part.relation.names) {
         position_or_push(&mut names, name.clone());
     }
-    let tables: Vec<Table> = parts.iter().map(|part| Table::of(&part.relation)).collect();
+    let tables: Vec<Table> = parts.iter().map(|part| columns_of(&part.relation)).collect();
     let common = |name: &String| {
         let mut types = tables.iter().filter_map(|table| table.find(name)).map(|column| column.ty());
         types

@@ -1,25 +1,25 @@
 //! Named columns, and the dimension specs that pick from them.
 
 use ogham_functions::Expr;
-use ogham_functions::library::text::SortOrder;
-use ogham_plan::Relation;
+use ogham_functions::library::SortOrder;
 use ogham_types::json::Node;
-use ogham_types::{Result, TIME_COLUMN, Type, did_you_mean, quoted};
+use ogham_types::{Lookups, Result, TIME_COLUMN, Type, did_you_mean, quoted};
 
 use crate::expression::{Expression, as_values, type_named};
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct Table {
     pub names: Vec<String>,
     pub exprs: Vec<Expr>,
+    pub lookups: Lookups,
 }
 
 pub(crate) const VALUE_TYPES: [(&str, Type); 4] =
     [("STRING", Type::String), ("LONG", Type::Long), ("FLOAT", Type::Float), ("DOUBLE", Type::Double)];
 
 impl Table {
-    pub fn of(relation: &Relation) -> Self {
-        Self { names: relation.names.clone(), exprs: relation.plan.columns() }
+    pub fn new(names: Vec<String>, exprs: Vec<Expr>, lookups: &Lookups) -> Self {
+        Self { names, exprs, lookups: lookups.clone() }
     }
 
     pub fn find(&self, name: &str) -> Option<Expr> {
@@ -33,8 +33,9 @@ impl Table {
 
     /// Reads an `expression`, and any `outputType`.
     pub fn expression(&self, node: &Node) -> Result<Expr> {
-        let value =
-            node.require("expression")?.parsed(|text| Expression::parse(text)?.bind(&|name| self.column(name)))?;
+        let value = node
+            .require("expression")?
+            .parsed(|text| Expression::parse(text)?.bind(&|name| self.column(name), &self.lookups))?;
         match node.optional("outputType", |ty| ty.parsed(type_named))? {
             Some(Type::String) => as_values(value).cast(Type::String),
             Some(ty) => value.cast(ty),
@@ -44,14 +45,9 @@ impl Table {
         .map_err(|error| node.locate(error))
     }
 
-    /// A virtual column hides a stored one of its name, and may use those before it.
-    pub fn with_virtual_columns(mut self, query: &Node) -> Result<Self> {
-        for node in query.get("virtualColumns").map(|list| list.items()).unwrap_or_default() {
-            node.require("type")?.choice("virtual column type", &[("expression", ())])?;
-            let (name, value) = (node.required_str("name")?, self.expression(&node)?.over_values()?);
-            self.set(&node, name, value)?;
-        }
-        Ok(self)
+    /// Reads the text of an expression as a test.
+    pub fn test(&self, text: &Node) -> Result<Expr> {
+        text.parsed(|text| Expression::parse(text)?.bind_test(&|name| self.column(name), &self.lookups))
     }
 
     /// Adds a column, or puts it in the place of one with its name.
@@ -70,8 +66,12 @@ impl Table {
 
     /// The result column that `name` names, which must exist.
     pub fn output(&self, name: &Node) -> Result<Expr> {
+        self.position(name).map(|position| self.exprs[position].clone())
+    }
+
+    pub fn position(&self, name: &Node) -> Result<usize> {
         let text = name.str()?;
-        self.find(text).ok_or_else(|| {
+        self.names.iter().position(|known| known == text).ok_or_else(|| {
             let hint = did_you_mean(text, self.names.iter().map(String::as_str));
             name.error(format_args!(
                 "{} is not a dimension, aggregator or post-aggregator of this query{hint}",
@@ -98,7 +98,13 @@ pub(crate) fn sort_order(parent: &Node, key: &str) -> Result<SortOrder> {
     let name = if node.json.is_object() { node.require("type")? } else { node };
     name.choice(
         "sort order",
-        &[("lexicographic", Lexicographic), ("numeric", Numeric), ("alphanumeric", Alphanumeric), ("strlen", Strlen)],
+        &[
+            ("lexicographic", Lexicographic),
+            ("numeric", Numeric),
+            ("alphanumeric", Alphanumeric),
+            ("strlen", Strlen),
+            ("version", Version),
+        ],
     )
 }
 

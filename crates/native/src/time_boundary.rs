@@ -30,11 +30,9 @@ fn write_ends<'a>(query: &Query, ends: impl Iterator<Item = (&'a str, bool)>, ou
         let time = query.table.time();
         let plan = query.rows.clone().select(vec![time.clone()], vec![SortKey::new(time, is_last)], 0, Some(1))?;
         for batch in query.run(&plan)? {
-            result.extend(
-                Value::from_array(&batch?.columns[0], 0)
-                    .as_long()
-                    .map(|instant| (name.to_owned(), iso_text(instant).into())),
-            );
+            result.extend(Value::from_array(&batch?.columns[0], 0).as_long().map(|instant| {
+                (name.to_owned(), if query.writes_millis { instant.into() } else { iso_text(instant).into() })
+            }));
         }
     }
     if let Some(first) = result.values().next() {

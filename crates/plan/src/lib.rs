@@ -12,7 +12,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use ogham_types::time::Interval;
-use ogham_types::{Batch, Column, Result};
+use ogham_types::{Batch, Column, LookupTable, Result, Type};
 
 pub use context::QueryContext;
 pub use facts::{ColumnFacts, SegmentFacts};
@@ -29,6 +29,10 @@ pub trait Datasource: Any + Send + Sync {
     fn metrics(&self) -> &[String];
     /// For each visible stretch of each segment: its time chunk, and the times from its first row to its last.
     fn spans(&self) -> Vec<(Interval, Interval)>;
+    /// Each segment as a datasource of its own, with its id and its time chunk. Computed rows have none.
+    fn segments(&self) -> Vec<(String, Interval, Arc<dyn Datasource>)> {
+        Vec::new()
+    }
 }
 
 /// A plan with names for its columns.
@@ -43,7 +47,7 @@ pub type Batches = Box<dyn Iterator<Item = Result<Batch>>>;
 /// What a front end needs of the server, for one query. Each datasource stays as it was when first looked up.
 pub trait Session {
     fn datasource(&self, name: &str) -> Option<Arc<dyn Datasource>>;
-    /// A table of `sys` or `INFORMATION_SCHEMA`.
+    /// A table of `lookup`, `sys` or `INFORMATION_SCHEMA`.
     fn system_table(&self, schema: &str, name: &str) -> Result<Option<Relation>>;
     fn table_names(&self, schema: &str) -> Vec<String>;
     /// The segments whose time chunks the intervals touch, in order of time.
@@ -67,6 +71,12 @@ impl Relation {
             names: datasource.columns().iter().map(|column| column.name.clone()).collect(),
             plan: Plan::scan(datasource),
         }
+    }
+
+    /// A lookup as a table of `k` and `v`.
+    pub fn of_lookup(table: &LookupTable) -> Self {
+        let rows = table.iter().map(|(key, value)| vec![(**key).into(), (**value).into()]).collect();
+        Self { names: vec!["k".into(), "v".into()], plan: Plan::values(vec![Type::String; 2], rows) }
     }
 
     pub fn columns(&self) -> Vec<Column> {

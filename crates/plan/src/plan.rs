@@ -218,6 +218,11 @@ impl Plan {
         Ok(Self::Window { input: Box::new(sorted), window })
     }
 
+    /// Adds each row's number within its partition, from 1.
+    pub fn numbered(self, partition: Vec<Expr>, order: Vec<SortKey>) -> Result<Self> {
+        self.window(Window { partition, order, functions: vec![WindowFunction::RowNumber] }, &[])
+    }
+
     pub fn project(self, outputs: Vec<Expr>) -> Result<Self> {
         let outputs = over_values(outputs)?;
         let fold = |below: &[Expr]| outputs.iter().map(|output| folded(output, below)).collect();
@@ -238,7 +243,7 @@ impl Plan {
 
     pub fn aggregate(self, keys: Vec<Expr>, aggregates: Vec<Aggregate>) -> Result<Self> {
         let keys = over_values(keys)?;
-        if let Some(key) = keys.iter().find(|key| key.ty() == Type::HyperUnique) {
+        if let Some(key) = keys.iter().find(|key| key.ty().sketch().is_some()) {
             return Err(ogham_types::Error::invalid(format!("a column of type {} cannot be grouped by", key.ty())));
         }
         // The input gives just what is aggregated, so that a scan reads no other column.

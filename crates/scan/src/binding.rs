@@ -46,7 +46,9 @@ impl Binder {
     pub fn localize(&self, expr: &Expr) -> Expr {
         expr.substitute_reads(&mut |index, read| match (self.reader(index).map(ColumnReader::ty), read.ty()) {
             (None, ty) => Expr::null(ty),
-            (Some(stored), ty) if stored.arrow() == ty.arrow() => Expr::column(index, ty),
+            (Some(stored), ty) if stored.arrow() == ty.arrow() && stored.sketch() == ty.sketch() => {
+                Expr::column(index, ty)
+            }
             (Some(stored), ty) => Expr::Call { function: Function::Cast, args: vec![Expr::column(index, stored)], ty },
         })
     }

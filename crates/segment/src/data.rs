@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, StringArray, UInt32Array};
 use arrow::buffer::{BooleanBuffer, OffsetBuffer};
 use arrow::compute;
 use arrow::datatypes::DataType;
-use ogham_types::{Error, Interner, Result, Type};
+use ogham_types::{Error, Interner, Result, SketchKind, Type};
 
 use crate::dictionary::NULL_ID;
 use crate::packed::Rows;
@@ -14,8 +14,9 @@ use crate::strings::into_rows;
 
 #[derive(Clone, Debug)]
 pub enum ColumnData {
-    /// Numbers, sketches, arrays or JSON.
+    /// Numbers, arrays or JSON.
     Plain(ArrayRef),
+    Sketches(SketchKind, ArrayRef),
     Strings(StringData),
 }
 
@@ -29,6 +30,14 @@ pub struct StringData {
 }
 
 impl ColumnData {
+    pub fn typed(array: ArrayRef, ty: Type) -> Result<Self> {
+        match ty.sketch() {
+            Some(kind) => Ok(Self::Sketches(kind, array)),
+            None => Self::from_array(array),
+        }
+    }
+
+    /// For anything but sketches, whose kind an array does not tell.
     pub fn from_array(array: ArrayRef) -> Result<Self> {
         let (strings, offsets) = match array.data_type() {
             DataType::Utf8 => (array, None),
@@ -48,7 +57,7 @@ impl ColumnData {
 
     pub fn to_array(&self) -> Result<ArrayRef> {
         match self {
-            Self::Plain(array) => Ok(array.clone()),
+            Self::Plain(array) | Self::Sketches(_, array) => Ok(array.clone()),
             Self::Strings(data) => {
                 Ok(into_rows(Arc::new(take_strings(&data.entries, &data.ids)?), data.offsets.as_deref()))
             }
@@ -59,20 +68,21 @@ impl ColumnData {
         match self {
             Self::Strings(data) if data.offsets.is_some() => Type::MultiString,
             Self::Strings(_) => Type::String,
+            Self::Sketches(kind, _) => Type::Sketch(*kind),
             Self::Plain(array) => Type::of_stored(array.data_type()),
         }
     }
 
     pub fn rows(&self) -> usize {
         match self {
-            Self::Plain(array) => array.len(),
+            Self::Plain(array) | Self::Sketches(_, array) => array.len(),
             Self::Strings(data) => data.rows(),
         }
     }
 
     pub fn size_bytes(&self) -> usize {
         match self {
-            Self::Plain(array) => array.get_buffer_memory_size(),
+            Self::Plain(array) | Self::Sketches(_, array) => array.get_buffer_memory_size(),
             Self::Strings(data) => {
                 data.entries.get_buffer_memory_size() + 4 * (data.ids.len() + data.offsets.as_ref().map_or(0, Vec::len))
             }
@@ -81,21 +91,22 @@ impl ColumnData {
 
     /// The rows at these positions, which may come in any order.
     pub fn take(&self, rows: &Rows) -> Result<Self> {
-        Ok(match (self, rows) {
-            (Self::Plain(array), Rows::Range(range)) => Self::Plain(array.slice(range.start, range.len())),
-            (Self::Plain(array), Rows::At(rows)) => {
-                Self::Plain(compute::take(array, &UInt32Array::from(rows.to_vec()), None)?)
-            }
-            (Self::Strings(data), _) => Self::Strings(data.take(rows)),
-        })
+        let taken = match (self, rows) {
+            (Self::Strings(data), _) => return Ok(Self::Strings(data.take(rows))),
+            (_, Rows::Range(range)) => self.to_array()?.slice(range.start, range.len()),
+            (_, Rows::At(rows)) => compute::take(&self.to_array()?, &UInt32Array::from(rows.to_vec()), None)?,
+        };
+        Self::typed(taken, self.ty())
     }
 
     /// Joins columns of one type, end to end. Strings get a sorted dictionary of the values that are used.
     pub fn concat(parts: impl IntoIterator<Item = Result<Self>>) -> Result<Self> {
-        let (mut arrays, mut strings) = (Vec::new(), StringsJoiner::default());
+        let (mut arrays, mut strings, mut ty) = (Vec::new(), StringsJoiner::default(), Type::Null);
         for part in parts {
-            match part? {
-                Self::Plain(array) => arrays.push(array),
+            let part = part?;
+            ty = part.ty();
+            match part {
+                Self::Plain(array) | Self::Sketches(_, array) => arrays.push(array),
                 Self::Strings(data) => strings.push(&data),
             }
         }
@@ -104,9 +115,10 @@ impl ColumnData {
         }
         assert!(strings.ids.is_empty(), "parts are cast to one type before they are joined");
         let joined = compute::concat(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>());
-        joined
-            .map(Self::Plain)
-            .map_err(|_| Error::limit("a column takes over 2 GiB in one segment; lower maxRowsPerSegment"))
+        Self::typed(
+            joined.map_err(|_| Error::limit("a column takes over 2 GiB in one segment; lower maxRowsPerSegment"))?,
+            ty,
+        )
     }
 }
 

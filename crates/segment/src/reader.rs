@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::ArrayRef;
 use bytes::Bytes;
-use ogham_types::{Budget, Error, JsonPath, Result, TIME_COLUMN, Type};
+use ogham_types::{Budget, Error, JsonPath, Result, SketchKind, TIME_COLUMN, Type};
 
 use crate::arrays::Arrays;
 use crate::blobs::Blobs;
@@ -33,7 +33,7 @@ pub struct Segment {
 pub enum ColumnReader {
     Numbers(Arc<Numbers>),
     Strings(Arc<Strings>),
-    Blobs(Arc<Blobs>),
+    Sketches(SketchKind, Arc<Blobs>),
     Arrays(Arc<Arrays>),
     /// The texts of the documents.
     Json(Arc<ColumnReader>),
@@ -143,8 +143,8 @@ impl Segment {
                 let strings = Strings::open(rows, dictionary, read(ids)?, read_if_any(lengths)?, read_if_any(index)?)?;
                 ColumnReader::Strings(Arc::new(strings))
             }
-            Encoding::Blobs { offsets, bytes } if column.ty == Type::HyperUnique => {
-                ColumnReader::Blobs(Blobs::open(rows, read(offsets)?, read(bytes)?)?.into())
+            Encoding::Blobs { offsets, bytes } if let Some(kind) = column.ty.sketch() => {
+                ColumnReader::Sketches(kind, Blobs::open(rows, read(offsets)?, read(bytes)?)?.into())
             }
             _ => return Err(SegmentError::Damaged("a column's encoding does not fit its type")),
         })
@@ -157,7 +157,7 @@ impl ColumnReader {
             Self::Numbers(numbers) => numbers.ty(),
             Self::Strings(strings) if strings.is_multi_value() => Type::MultiString,
             Self::Strings(_) => Type::String,
-            Self::Blobs(_) => Type::HyperUnique,
+            Self::Sketches(kind, _) => Type::Sketch(*kind),
             Self::Arrays(arrays) => arrays.ty(),
             Self::Json(_) => Type::Json,
         }
@@ -167,7 +167,7 @@ impl ColumnReader {
         match self {
             Self::Numbers(numbers) => numbers.has_nulls(),
             Self::Strings(strings) => strings.has_nulls(),
-            Self::Blobs(_) | Self::Arrays(_) | Self::Json(_) => true,
+            Self::Sketches(..) | Self::Arrays(_) | Self::Json(_) => true,
         }
     }
 
@@ -175,7 +175,7 @@ impl ColumnReader {
         match self {
             Self::Numbers(numbers) => Ok(numbers.read(rows)),
             Self::Strings(strings) => strings.read(rows),
-            Self::Blobs(blobs) => blobs.read(rows),
+            Self::Sketches(_, blobs) => blobs.read(rows),
             Self::Arrays(arrays) => arrays.read(rows),
             Self::Json(texts) => Ok(arrow::compute::cast(&texts.read(rows)?, &Type::Json.arrow())?),
         }
@@ -185,7 +185,7 @@ impl ColumnReader {
     pub fn read_data(&self, rows: &Rows) -> Result<ColumnData> {
         match self {
             Self::Strings(strings) => strings.read_data(rows).map(ColumnData::Strings),
-            _ => self.read(rows).map(ColumnData::Plain),
+            _ => ColumnData::typed(self.read(rows)?, self.ty()),
         }
     }
 }

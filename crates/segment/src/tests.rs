@@ -1,14 +1,18 @@
 use std::sync::Arc;
 
 use arrow::array::*;
-use ogham_types::{Budget, Type, Value};
+use ogham_types::{Budget, SketchKind, Type, Value};
 use proptest::prelude::*;
 
 use crate::*;
 
 fn write(array: &ArrayRef) -> Vec<u8> {
     let time = ColumnData::Plain(Arc::new(Int64Array::from_iter_values(0..array.len() as i64)));
-    let data = ColumnData::concat([ColumnData::from_array(array.clone())]).unwrap();
+    let data = match array.as_binary_opt::<i32>() {
+        Some(_) => ColumnData::typed(array.clone(), Type::Sketch(SketchKind::Theta)),
+        None => ColumnData::from_array(array.clone()),
+    };
+    let data = ColumnData::concat([data]).unwrap();
     let mut bytes = Vec::new();
     let mut writer = SegmentWriter::new(&mut bytes, &time, None).unwrap();
     writer.push(EncodedColumn::new("c", &data, true).unwrap()).unwrap();
@@ -59,7 +63,7 @@ fn any_column() -> impl Strategy<Value = ArrayRef> {
         3 => number_column(),
         1 => column(text(), Type::String),
         1 => column(list, Type::MultiString),
-        1 => column(bytes, Type::HyperUnique),
+        1 => column(bytes, Type::Sketch(SketchKind::Theta)),
     ]
 }
 

@@ -62,11 +62,11 @@ impl EncodedColumn {
                     has_more_paths,
                 }
             }
-            ColumnData::Plain(array) if data.ty().is_nested() => {
+            ColumnData::Plain(array) => {
                 let (offsets, present, elements) = Arrays::encode(array.as_list());
                 EncodedParts::Arrays { offsets, present, elements: Box::new(Self::of_array("", elements, false)?) }
             }
-            ColumnData::Plain(array) => {
+            ColumnData::Sketches(_, array) => {
                 let (offsets, bytes) = Blobs::encode(array.as_binary());
                 EncodedParts::Blobs { offsets, bytes }
             }

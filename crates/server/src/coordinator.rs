@@ -14,7 +14,6 @@ use crate::{App, Shared};
 
 pub(crate) fn routes() -> Router<Arc<App>> {
     Router::new()
-        .route("/druid/v2/datasources", get(async |app: Shared| Json(datasources(&app))))
         .route("/druid/coordinator/v1/datasources", get(list))
         .route(
             "/druid/coordinator/v1/loadstatus",
@@ -30,7 +29,7 @@ pub(crate) fn has_parameter(query: Option<&str>, key: &str) -> bool {
     query.is_some_and(|query| query.split('&').any(|pair| pair.split('=').next() == Some(key)))
 }
 
-fn datasources(app: &App) -> Vec<String> {
+pub(crate) fn datasources(app: &App) -> Vec<String> {
     app.store
         .timelines()
         .values()

@@ -30,7 +30,7 @@ impl From<Error> for ApiError {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         use ErrorKind::*;
-        let Error { kind, message, place } = self.0;
+        let Error { kind, message, place, .. } = self.0;
         // Druid keeps a phrase in `error` for its older failures, and clients decide by it whether to retry.
         let (status, category, persona, phrase) = match kind {
             Invalid => (400, "INVALID_INPUT", "USER", None),

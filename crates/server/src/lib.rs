@@ -1,9 +1,11 @@
 //! The HTTP API. Every port serves all of it, and every request passes the one guard first.
 
+mod broker;
 mod config;
 mod coordinator;
 mod error;
 mod guard;
+mod lookups;
 mod push;
 mod query;
 mod status;
@@ -45,6 +47,7 @@ struct App {
     engine: Arc<Engine>,
     tasks: Arc<Tasks>,
     realtime: Arc<Realtime>,
+    lookups: ogham_lookups::Registry,
     queries: Queries,
     memory_bytes: usize,
 }
@@ -68,9 +71,10 @@ impl Server {
     /// When this returns, the server answers.
     pub async fn start(config: Config) -> Result<Self> {
         let guard = Guard::new(&config)?;
-        // The memory limit is shared out: two fifths to queries, and one each to tasks, streams and caches.
+        // The memory limit is shared out: two fifths to queries, one each to tasks and streams, and the last to
+        // caches and lookups.
         let fifth = config.memory_bytes / 5;
-        let store = Store::open(&config.data_folder, Budget::new(fifth)).await?;
+        let store = Store::open(&config.data_folder, Budget::new(fifth / 4 * 3)).await?;
         let private = [&config.private_files[..], &[store.folder().to_owned()]].concat();
         let policy = match (&config.readable_folders[..], config.is_loopback()) {
             ([], true) => ReadPolicy::new(&[".".into()], false, &private)?,
@@ -78,13 +82,16 @@ impl Server {
         };
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let fetch = FetchPolicy { private_hosts: (!config.is_loopback()).then(|| config.fetchable_hosts.clone()) };
-        let realtime = Realtime::start(store.clone(), Access { read: policy.clone(), fetch }, fifth, cores).await?;
+        let access = Access { read: policy.clone(), fetch };
+        let lookups = ogham_lookups::Registry::start(store.clone(), access.clone(), Budget::new(fifth / 4)).await?;
+        let realtime = Realtime::start(store.clone(), access, fifth, cores).await?;
         let listed = realtime.clone();
         let supervisors =
             Box::new(move || listed.supervisors().iter().map(|supervisor| supervisor.summary_with_spec()).collect());
         let app = Arc::new(App {
             engine: Engine::new(store.clone(), 2 * fifth, cores, supervisors)?,
             realtime,
+            lookups,
             tasks: Tasks::new(store.clone(), policy, fifth, cores),
             queries: Queries::new(config.query_context.clone(), cores)?,
             memory_bytes: config.memory_bytes,
@@ -157,6 +164,7 @@ fn routes() -> Router<Arc<App>> {
         .merge(query::routes())
         .merge(tasks::routes())
         .merge(coordinator::routes());
-    let routes = routes.merge(push::routes()).merge(supervisors::routes());
+    let routes =
+        routes.merge(push::routes()).merge(supervisors::routes()).merge(lookups::routes()).merge(broker::routes());
     routes.fallback(unknown).method_not_allowed_fallback(wrong_method).layer(DefaultBodyLimit::disable())
 }

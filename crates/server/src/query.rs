@@ -31,7 +31,7 @@ use crate::coordinator::has_parameter;
 use crate::error::{ApiError, ApiResult, read_body};
 use crate::{App, Shared};
 
-const MAX_QUERY_BYTES: usize = 16 << 20;
+pub(crate) const MAX_QUERY_BYTES: usize = 16 << 20;
 /// Running, waiting, or still sending. Below the runtime's 512 blocking threads, which ingestion needs too.
 const MAX_OPEN_QUERIES: usize = 400;
 /// Queries over few rows have a lane of their own, so that they never queue behind large scans.
@@ -79,7 +79,7 @@ pub(crate) fn routes() -> Router<Arc<App>> {
 
 impl Queries {
     pub fn new(default_context: Map<String, Json>, cores: usize) -> Result<Self> {
-        QueryContext::from_json(&Node::root(&Json::Object(default_context.clone())))
+        QueryContext::from_json(&Node::root(&Json::Object(default_context.clone())), &Default::default())
             .map_err(|error| error.within("--query-context"))?;
         Ok(Self {
             default_context,
@@ -146,7 +146,7 @@ async fn answer(app: Arc<App>, language: Language, mut request: Json, is_pretty:
         }
     }
     let (root, settings) = (Node::root(&request), Node::root(&request).section("context")?);
-    let context = QueryContext::from_json(&settings)?;
+    let context = QueryContext::from_json(&settings, app.store.lookups())?;
     let id = settings.get("sqlQueryId").filter(|_| language == Language::Sql).or(settings.get("queryId"));
     let id = id.map_or_else(
         || uuid::Uuid::new_v4().to_string(),

@@ -41,7 +41,7 @@ impl Binder<'_> {
             }
             return Ok(Expr::column(GROUPINGS + position_or_push(&mut scope.groupings, args), Type::Long));
         }
-        let (kind, clock) = (library::kind_of(&name)?, &self.context.clock);
+        let (kind, environment) = (library::kind_of(&name)?, &self.context.environment);
         if kind != Kind::Aggregate && (written.is_star || written.is_distinct || written.filter.is_some()) {
             return Err(Error::invalid(format!("{name} is not an aggregate, so it takes no *, DISTINCT or FILTER")));
         }
@@ -58,7 +58,7 @@ impl Binder<'_> {
                 Ok(finish.substitute(&mut |_, _| result.clone()))
             }
             (Kind::Window, Some(over)) => self.over(over, scope, |binder, scope, frame| {
-                library::window(&name, binder.exprs(written.args, scope)?, frame, clock)
+                library::window(&name, binder.exprs(written.args, scope)?, frame, environment)
             }),
             (Kind::Window, None) => Err(Error::invalid(format!("{name} is a window function; add OVER (…)"))),
             (Kind::Scalar, Some(_)) => {
@@ -76,7 +76,7 @@ impl Binder<'_> {
         };
         let args: Vec<Expr> = written.args.iter().enumerate().map(arg).collect::<Result<_>>()?;
         match (written.returning, name, &args[..]) {
-            (None, ..) => library::call(name, args, &self.context.clock),
+            (None, ..) => library::call(name, args, &self.context.environment),
             (Some(ty), "JSON_VALUE", [json, path]) => {
                 library::json::value_at(json.clone(), path.clone(), literal::data_type(ty)?)
             }
@@ -107,7 +107,7 @@ impl Binder<'_> {
             approximates_distinct: self.context.approximates_distinct,
             time: scope.column(TIME_COLUMN),
         };
-        let Aggregation { aggregate, finish } = library::aggregate(name, args, &modifiers, &self.context.clock)?;
+        let Aggregation { aggregate, finish } = library::aggregate(name, args, &modifiers, &self.context.environment)?;
         Ok(Aggregation { aggregate: aggregate.filtered(filter)?, finish })
     }
 }

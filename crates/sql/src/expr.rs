@@ -36,14 +36,14 @@ impl Binder<'_> {
 
     fn unlocated(&mut self, expr: &Sql, scope: &mut Scope) -> Result<Expr> {
         let negate_if = |negated: bool, test: Expr| if negated { test.negated() } else { test };
-        let zone = &self.context.clock.zone;
+        let zone = &self.context.environment.zone;
         Ok(match expr {
             Sql::Identifier(name)
                 if name.quote_style.is_none()
                     && name.value.eq_ignore_ascii_case("PI")
                     && scope.resolve(std::slice::from_ref(name)).is_err() =>
             {
-                library::call("PI", Vec::new(), &self.context.clock)?
+                library::call("PI", Vec::new(), &self.context.environment)?
             }
             Sql::Identifier(name) => self.resolve(std::slice::from_ref(name), scope)?,
             Sql::CompoundIdentifier(path) => self.resolve(path, scope)?,
@@ -124,23 +124,23 @@ impl Binder<'_> {
 
     /// Functions that are written with keywords.
     fn function_syntax(&mut self, expr: &Sql, scope: &mut Scope) -> Result<Expr> {
-        let clock = &self.context.clock;
+        let environment = &self.context.environment;
         let (name, args): (&str, Vec<&Sql>) = match expr {
             Sql::Extract { field, expr, .. } => {
                 return library::call(
                     "TIME_EXTRACT",
                     vec![self.expr(expr, scope)?, Expr::literal(field.to_string())],
-                    clock,
+                    environment,
                 );
             }
             Sql::Floor { expr: value, field: CeilFloorKind::DateTimeField(unit) }
             | Sql::Ceil { expr: value, field: CeilFloorKind::DateTimeField(unit) } => {
                 let is_floor = matches!(expr, Sql::Floor { .. });
                 if *unit != DateTimeField::NoDateTime {
-                    let value = time::cast_in_zone(self.expr(value, scope)?, Type::Timestamp, &clock.zone)?;
+                    let value = time::cast_in_zone(self.expr(value, scope)?, Type::Timestamp, &environment.zone)?;
                     return Ok((if is_floor { time::floor } else { time::ceil })(
                         value,
-                        time::of_unit(&unit.to_string(), &clock.zone)?,
+                        time::of_unit(&unit.to_string(), &environment.zone)?,
                     ));
                 }
                 (if is_floor { "FLOOR" } else { "CEIL" }, vec![value])
@@ -177,7 +177,7 @@ impl Binder<'_> {
             }
             other => return Err(Error::unsupported(format_args!("the expression {}", quoted(&other.to_string())))),
         };
-        library::call(name, self.exprs(args, scope)?, clock)
+        library::call(name, self.exprs(args, scope)?, environment)
     }
 
     pub fn exprs<'a>(&mut self, exprs: impl IntoIterator<Item = &'a Sql>, scope: &mut Scope) -> Result<Vec<Expr>> {
@@ -218,7 +218,8 @@ impl Binder<'_> {
         match (left, operator, right) {
             (_, And | Or, _) => return self.chain(left, operator, right, scope),
             (time, Plus | Minus, span) | (span, Plus, time) if let Some((interval, count)) = as_intervals(span) => {
-                let time = time::cast_in_zone(self.expr(time, scope)?, Type::Timestamp, &self.context.clock.zone)?;
+                let time =
+                    time::cast_in_zone(self.expr(time, scope)?, Type::Timestamp, &self.context.environment.zone)?;
                 let count = count.map_or(Ok(Expr::literal(1)), |count| self.expr(count, scope))?;
                 if !matches!(count.ty(), Type::Long | Type::Null) {
                     return Err(Error::invalid(format!(
@@ -228,7 +229,7 @@ impl Binder<'_> {
                 }
                 let steps =
                     count.arithmetic(Arithmetic::Multiply, Expr::literal(if *operator == Plus { 1 } else { -1 }))?;
-                return time::shift(time, literal::interval(interval)?, steps, self.context.clock.zone.clone());
+                return time::shift(time, literal::interval(interval)?, steps, self.context.environment.zone.clone());
             }
             _ => {}
         }
@@ -251,9 +252,9 @@ impl Binder<'_> {
             Divide => left.arithmetic(Arithmetic::Divide, right),
             Modulo => left.arithmetic(Arithmetic::Remainder, right),
             StringConcat if left.ty().element().is_some() => {
-                library::call("ARRAY_CONCAT", vec![left, right], &self.context.clock)
+                library::call("ARRAY_CONCAT", vec![left, right], &self.context.environment)
             }
-            StringConcat => library::call("CONCAT", vec![left, right], &self.context.clock),
+            StringConcat => library::call("CONCAT", vec![left, right], &self.context.environment),
             Custom(name) if name == IS_SAME || name == IS_DISTINCT => {
                 let same = self.comparable_with(left, types[1])?.is_same(self.comparable_with(right, types[0])?)?;
                 Ok(if name == IS_SAME { same } else { same.negated() })
@@ -300,7 +301,7 @@ impl Binder<'_> {
     /// Text beside a time is read as a time.
     pub fn comparable_with(&self, expr: Expr, other: Type) -> Result<Expr> {
         if other.is_time() && expr.ty().is_string() {
-            literal::typed(expr, Type::Timestamp, &self.context.clock.zone)
+            literal::typed(expr, Type::Timestamp, &self.context.environment.zone)
         } else {
             Ok(expr)
         }

@@ -86,7 +86,7 @@ impl Binder<'_> {
         for (position, (name, pair)) in names.into_iter().zip(shared).enumerate() {
             scope.star.retain(|&index| pair.iter().all(|side| side.as_column() != Some(index)));
             let merged = if kind.keeps_right() {
-                library::call("COALESCE", pair.into(), &self.context.clock)?
+                library::call("COALESCE", pair.into(), &self.context.environment)?
             } else {
                 pair[0].clone()
             };

@@ -74,7 +74,8 @@ impl<'a> SqlRequest<'a> {
     pub fn from_json(request: &Node<'a>, context: &QueryContext) -> Result<Self> {
         Ok(Self {
             text: request.required_str("query")?,
-            parameters: request.list("parameters", |parameter| literal::parameter(parameter, &context.clock.zone))?,
+            parameters: request
+                .list("parameters", |parameter| literal::parameter(parameter, &context.environment.zone))?,
             format: ResultFormat::from_json(request)?,
         })
     }
@@ -91,7 +92,11 @@ impl<'a> SqlRequest<'a> {
             missing: None,
             datasources: BTreeSet::new(),
         };
-        let Relation { plan, names } = binder.query(&query, true)?;
+        let Relation { mut plan, names } = binder.query(&query, true)?;
+        if context.finalizes_sketches {
+            let outputs = plan.columns().into_iter().map(ogham_functions::library::finalized).collect::<Result<_>>()?;
+            plan = plan.project(outputs)?;
+        }
         let mut relation = Relation { plan: plan.limit(0, context.outer_limit).pruned()?, names };
         if purpose != Purpose::Run {
             relation = explain::explain(

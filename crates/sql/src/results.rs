@@ -56,7 +56,8 @@ impl ResultFormat {
         context: &QueryContext,
         out: &mut Output,
     ) -> Result<()> {
-        let (zone, stringifies_arrays) = (&context.clock.zone, context.stringifies_arrays || self.shape == Shape::Csv);
+        let (zone, stringifies_arrays) =
+            (&context.environment.zone, context.stringifies_arrays || self.shape == Shape::Csv);
         let objects = ObjectWriter::new(columns.iter().map(|column| column.name.as_str()));
         let mut rows = RowWriter { format: self, objects, width: columns.len(), is_first: true };
         out.push(if self.is_one_row_per_line { "" } else { "[" });
@@ -77,7 +78,7 @@ impl ResultFormat {
                     cells[column].write(row, bytes);
                     // SQL gives these as a string that holds their JSON.
                     let is_wrapped = match (columns[column].ty, bytes[start]) {
-                        (Type::MultiString, b'[') | (Type::HyperUnique, b'"') => true,
+                        (Type::MultiString, b'[') | (Type::Sketch(_), b'"' | b'{') => true,
                         (Type::Json, first) => first != b'n',
                         (Type::Array(_), b'[') => stringifies_arrays,
                         _ => false,

@@ -202,7 +202,7 @@ fn limit_each(
         number.clone().compare(comparison, Expr::literal(bound.min(i64::MAX as usize) as i64))
     };
     let last = offset.saturating_add(count.unwrap_or(usize::MAX));
-    window::numbered(plan, outer, order)?
+    Plan::numbered(plan, outer, order)?
         .filter(Expr::and([is(Comparison::Greater, offset)?, is(Comparison::LessOrEqual, last)?]))
 }
 

@@ -77,7 +77,7 @@ impl Binder<'_> {
     }
 
     fn convert(&self, expr: Expr, ty: Type) -> Result<Expr> {
-        let converted = cast_in_zone(expr, ty.single(), &self.context.clock.zone)?;
+        let converted = cast_in_zone(expr, ty.single(), &self.context.environment.zone)?;
         Ok(if ty == Type::MultiString { converted.into_multi_value() } else { converted })
     }
 }
@@ -89,7 +89,7 @@ fn combine(operator: SetOperator, keeps_repeats: bool, sides: Vec<Plan>) -> Resu
         // Repeats become distinct rows once they are numbered.
         if keeps_repeats {
             let columns = side.columns();
-            side = crate::window::numbered(side, columns, Vec::new())?;
+            side = Plan::numbered(side, columns, Vec::new())?;
         }
         let outputs = [side.columns(), vec![Expr::literal(is_left)]].concat();
         side.project(outputs)

@@ -131,8 +131,3 @@ pub(crate) fn apply(mut plan: Plan, windows: &[Window], tie_breakers: &[Expr]) -
     }
     Ok((plan, results))
 }
-
-/// Numbers the rows of each partition from 1, in a last column.
-pub(crate) fn numbered(plan: Plan, partition: Vec<Expr>, order: Vec<SortKey>) -> Result<Plan> {
-    plan.window(Window { partition, order, functions: vec![WindowFunction::RowNumber] }, &[])
-}

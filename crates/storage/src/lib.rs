@@ -22,7 +22,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use ogham_catalog::{Catalog, Commit, CommitKind, SegmentDescription, Timeline};
 use ogham_segment::Segment;
 use ogham_types::time::{Interval, now_ms};
-use ogham_types::{Budget, Error, ErrorKind, Result};
+use ogham_types::{Budget, Error, ErrorKind, Lookups, Result};
 use parking_lot::{Mutex, RwLock};
 
 pub use deep::{DeepStorage, NewFile};
@@ -45,6 +45,7 @@ pub struct Store {
     committing: tokio::sync::Mutex<()>,
     last_version_ms: AtomicI64,
     cache_budget: Budget,
+    lookups: Lookups,
     _lock: File,
 }
 
@@ -86,6 +87,7 @@ impl Store {
             replaces: Arc::default(),
             committing: tokio::sync::Mutex::default(),
             last_version_ms: AtomicI64::new(0),
+            lookups: Lookups::default(),
             _lock: lock,
             folder,
             catalog,
@@ -101,6 +103,10 @@ impl Store {
 
     pub fn scratch_folder(&self) -> PathBuf {
         self.folder.join("scratch")
+    }
+
+    pub fn lookups(&self) -> &Lookups {
+        &self.lookups
     }
 
     pub fn catalog(&self) -> &Catalog {

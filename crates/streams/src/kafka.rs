@@ -86,10 +86,13 @@ impl Settings {
             }
             _ => return Err(io.error("give one of [topic] and [topicPattern]")),
         };
-        let properties = io.require("consumerProperties")?;
-        let config = kafka_properties::translate(&properties, warnings)?;
+        Ok((name.to_owned(), Self { pattern, ..Self::of_properties(&io.require("consumerProperties")?, warnings)? }))
+    }
+
+    pub fn of_properties(properties: &Node, warnings: &mut Vec<String>) -> Result<Self> {
+        let config = kafka_properties::translate(properties, warnings)?;
         let hides_brokers = config.get("bootstrap.servers") != properties.json["bootstrap.servers"].as_str();
-        Ok((name.to_owned(), Self { config, pattern, hides_brokers }))
+        Ok(Self { config, pattern: None, hides_brokers })
     }
 
     /// As in Druid: the number alone for one topic, and `topic:number` for a pattern.
@@ -238,7 +241,15 @@ fn add(message: &BorrowedMessage, assigned: &mut Assigned, reads_envelope: bool,
     assigned.next_offset = message.offset() + 1;
     let value = batch.store(message.payload().unwrap_or_default());
     let (origin, offset) = (assigned.origin.clone(), Offset::Number(message.offset()));
-    let mut item = Message { origin, offset, timestamp_ms: None, key: None, headers: Vec::new(), value };
+    let mut item = Message {
+        origin,
+        offset,
+        timestamp_ms: None,
+        key: None,
+        headers: Vec::new(),
+        value,
+        is_tombstone: message.payload().is_none(),
+    };
     if reads_envelope {
         (item.timestamp_ms, item.key) = (message.timestamp().to_millis(), message.key().map(|key| batch.store(key)));
         let headers = message.headers().into_iter().flat_map(Headers::iter);

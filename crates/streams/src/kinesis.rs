@@ -333,6 +333,7 @@ fn add(record: &Record, origin: &Arc<Origin>, batch: &mut Messages) {
             key,
             headers: Vec::new(),
             value,
+            is_tombstone: false,
         });
     };
     let packed =

@@ -68,6 +68,12 @@ impl Source {
         Ok(Self { name, starts_at_earliest, resets_automatically: tuning.flag("resetOffsetAutomatically")?, service })
     }
 
+    /// A Kafka topic that is read from the first message that it still has.
+    pub fn of_whole_topic(topic: &str, properties: &Node, warnings: &mut Vec<String>) -> Result<Self> {
+        let service = Service::Kafka(kafka::Settings::of_properties(properties, warnings)?);
+        Ok(Self { name: topic.to_owned(), starts_at_earliest: true, resets_automatically: true, service })
+    }
+
     /// With no cursors this is the first start, at the end of the stream that the spec names. A partition that
     /// appears later is read from its beginning, so that none of its messages is lost.
     pub fn connect<'a>(

@@ -45,11 +45,13 @@ pub struct Error {
     pub kind: ErrorKind,
     pub message: String,
     pub place: Option<Place>,
+    /// Whether the message starts with the JSON path of the fault.
+    pub(crate) has_path: bool,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), place: None }
+        Self { kind, message: message.into(), place: None, has_path: false }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {

@@ -25,6 +25,11 @@ impl<'a> Node<'a> {
         Self { json, path: String::new() }
     }
 
+    /// JSON that stands at a place with this name.
+    pub fn named(json: &'a Json, path: String) -> Self {
+        Self { json, path }
+    }
+
     pub fn path(&self) -> &str {
         if self.path.is_empty() { "the top level" } else { &self.path }
     }
@@ -33,8 +38,13 @@ impl<'a> Node<'a> {
         self.locate(Error::invalid(message.to_string()))
     }
 
+    /// Names this place in an error, unless it names a narrower one already.
     pub fn locate(&self, error: Error) -> Error {
-        error.within(format_args!("at {}", self.path()))
+        if error.has_path {
+            error
+        } else {
+            Error { has_path: true, ..error.within(format_args!("at {}", self.path())) }
+        }
     }
 
     fn child(&self, key: &str, json: &'a Json) -> Self {
@@ -92,6 +102,11 @@ impl<'a> Node<'a> {
         self.json.as_i64().or_else(from_text).or_else(from_double).ok_or_else(|| self.expected("an integer"))
     }
 
+    pub fn double(&self) -> Result<f64> {
+        let from_text = || crate::number::parse_double(self.json.as_str()?);
+        self.json.as_f64().or_else(from_text).ok_or_else(|| self.expected("a number"))
+    }
+
     /// An integer that is not negative.
     pub fn count(&self) -> Result<usize> {
         usize::try_from(self.long()?).map_err(|_| self.expected("an integer of 0 or more"))
@@ -110,6 +125,12 @@ impl<'a> Node<'a> {
             Json::String(text) => Ok(text.as_str().into()),
             _ => Err(self.expected("a string, a number or null")),
         }
+    }
+
+    /// An object of keys and values. A key whose value is null is left out.
+    pub fn lookup_table(&self) -> Result<crate::LookupTable> {
+        let text = |value: Self| value.scalar().map(|_| crate::document::java_print(value.json).into());
+        self.object()?.keys().filter_map(|key| Some(text(self.get(key)?).map(|value| (key.into(), value)))).collect()
     }
 
     /// The elements of an array. Anything else stands for an array of itself.
@@ -160,8 +181,7 @@ impl<'a> Node<'a> {
     /// The error for a `type` that is unknown, or Druid's but not implemented here.
     pub fn unknown(&self, what: &str, name: &str, known: &[&str]) -> Error {
         if name.eq_ignore_ascii_case("javascript") {
-            return self
-                .error(format_args!("JavaScript is left out of Ogham; use SQL, or one of {}", known.join(", ")));
+            return self.error(format_args!("JavaScript is left out of Ogham; {}", in_place_of_javascript(what)));
         }
         let hint = did_you_mean(name, known.iter().copied());
         self.error(format_args!(
@@ -184,6 +204,19 @@ impl<'a> Node<'a> {
         for key in self.keys().filter(|key| !known.split_whitespace().any(|name| name == *key)) {
             let hint = did_you_mean(key, known.split_whitespace());
             warnings.push(format!("at {}: key {} is unknown and has no effect{hint}", self.path(), quoted(key)));
+        }
+    }
+}
+
+fn in_place_of_javascript(what: &str) -> &'static str {
+    match what {
+        "filter type" => r#"write the test as an expression, as in {"type": "expression", "expression": "x >= 'a'"}"#,
+        "aggregator type" => {
+            r#"fold with an expression, as in {"type": "expression", "fields": ["x"], "initialValue": "0", "fold": "__acc + x"}"#
+        }
+        "post-aggregator type" => r#"use an expression, as in {"type": "expression", "expression": "100.0 * a / b"}"#,
+        _ => {
+            r#"use an expression in a virtual column or a transform, as in {"type": "expression", "expression": "upper(x)"}"#
         }
     }
 }

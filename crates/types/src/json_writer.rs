@@ -6,9 +6,9 @@ use arrow::datatypes::{Float32Type, Float64Type, Int64Type};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use crate::Type;
 use crate::number::write_java;
 use crate::time::{Zone, write_iso};
+use crate::{SketchKind, Type, Value};
 
 /// Writes the cells of one column. The type is looked at once, not for each row.
 pub struct CellWriter<'a> {
@@ -25,6 +25,7 @@ enum Cells<'a> {
     String(&'a StringArray),
     MultiString(&'a ListArray),
     Bytes(&'a BinaryArray),
+    Timed(&'a BinaryArray, SketchKind),
     Json(&'a LargeStringArray),
     Array(&'a [i64], Box<CellWriter<'a>>),
 }
@@ -40,7 +41,8 @@ impl<'a> CellWriter<'a> {
             Type::Double => Cells::Double(array.as_primitive::<Float64Type>().values()),
             Type::String => Cells::String(array.as_string()),
             Type::MultiString => Cells::MultiString(array.as_list()),
-            Type::HyperUnique => Cells::Bytes(array.as_binary()),
+            Type::Sketch(kind) if kind.timed_type().is_some() => Cells::Timed(array.as_binary(), kind),
+            Type::Sketch(_) => Cells::Bytes(array.as_binary()),
             Type::Json => Cells::Json(array.as_string()),
             Type::Array(_) => {
                 let (lists, element) = (array.as_list::<i64>(), ty.element().expect("it is an array"));
@@ -66,6 +68,13 @@ impl<'a> CellWriter<'a> {
             Cells::Double(values) => in_quotes(out, |out| write_java(values[row], out)),
             Cells::String(values) => write_string(values.value(row), out),
             Cells::Bytes(values) => write_string(&BASE64_STANDARD.encode(values.value(row)), out),
+            Cells::Timed(values, kind) => {
+                let (time, value) = kind.read_timed(values.value(row)).unzip();
+                let ty = kind.timed_type().expect("the kind is timed");
+                out.extend_from_slice(format!("{{\"lhs\":{},\"rhs\":", serde_json::Value::from(time)).as_bytes());
+                CellWriter::new(&Value::from(value).repeat(ty, 1), ty, &Zone::UTC).write(0, out);
+                out.push(b'}');
+            }
             Cells::Json(values) => out.extend_from_slice(values.value(row).as_bytes()),
             Cells::Array(offsets, items) => {
                 write_array(offsets[row]..offsets[row + 1], out, |item, out| items.write(item as usize, out))

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use serde::{Deserialize, Serialize};
 
+use crate::SketchKind;
+
 pub const TIME_COLUMN: &str = "__time";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -24,7 +26,8 @@ pub enum Type {
     Timestamp,
     /// A timestamp at the start of a day.
     Date,
-    HyperUnique,
+    /// What an aggregator keeps, as bytes.
+    Sketch(SketchKind),
     /// A document, held as compact text.
     Json,
     Array(ArrayType),
@@ -57,7 +60,7 @@ impl Type {
             Self::Double => DataType::Float64,
             Self::String => DataType::Utf8,
             Self::MultiString => DataType::List(Self::String.list_item()),
-            Self::HyperUnique => DataType::Binary,
+            Self::Sketch(_) => DataType::Binary,
             // The wide kinds keep these apart from strings and multi-value strings.
             Self::Json => DataType::LargeUtf8,
             Self::Array(_) => DataType::LargeList(self.element().expect("it is an array").list_item()),
@@ -72,7 +75,7 @@ impl Type {
             Self::Boolean => Leaf::Boolean,
             Self::Long | Self::Timestamp | Self::Date => Leaf::Long,
             Self::Float | Self::Double => Leaf::Double,
-            Self::String | Self::MultiString | Self::HyperUnique => Leaf::String,
+            Self::String | Self::MultiString | Self::Sketch(_) => Leaf::String,
             Self::Json => Leaf::Json,
         };
         Self::Array(ArrayType { depth: 1, leaf })
@@ -92,17 +95,20 @@ impl Type {
         })
     }
 
+    pub fn sketch(self) -> Option<SketchKind> {
+        if let Self::Sketch(kind) = self { Some(kind) } else { None }
+    }
+
     pub fn is_nested(self) -> bool {
         matches!(self, Self::Json | Self::Array(_))
     }
 
-    /// The type of a column that is read from a segment or is on its way into one.
+    /// The type of a column, other than of sketches, that is read from a segment or is on its way into one.
     pub fn of_stored(arrow: &DataType) -> Self {
         match arrow {
             DataType::Float32 => Self::Float,
             DataType::Float64 => Self::Double,
             DataType::Utf8 => Self::String,
-            DataType::Binary => Self::HyperUnique,
             DataType::LargeUtf8 => Self::Json,
             DataType::LargeList(item) => Self::of_stored(item.data_type()).array_of(),
             _ => Self::Long,
@@ -137,7 +143,7 @@ impl Type {
         Some(match (self, other) {
             _ if self == other => self,
             (Null, known) | (known, Null) => known,
-            (HyperUnique, _) | (_, HyperUnique) => return None,
+            (Sketch(_), _) | (_, Sketch(_)) => return None,
             (Json, _) | (_, Json) => Json,
             (Array(_), _) | (_, Array(_)) => {
                 self.element().unwrap_or(self).unify(other.element().unwrap_or(other))?.array_of()
@@ -159,7 +165,7 @@ impl Type {
             Self::Float => "FLOAT",
             Self::Double => "DOUBLE",
             Self::Null | Self::String | Self::MultiString => "STRING",
-            Self::HyperUnique => "COMPLEX<hyperUnique>",
+            Self::Sketch(kind) => return format!("COMPLEX<{}>", kind.name()),
         };
         name.into()
     }
@@ -173,7 +179,7 @@ impl Type {
             Self::String | Self::MultiString => "VARCHAR",
             Self::Timestamp => "TIMESTAMP",
             Self::Date => "DATE",
-            Self::Float | Self::Double | Self::HyperUnique | Self::Json => return self.native_name(),
+            Self::Float | Self::Double | Self::Sketch(_) | Self::Json => return self.native_name(),
         };
         name.into()
     }

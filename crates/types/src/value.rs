@@ -98,7 +98,8 @@ impl Value {
             Self::Long(_) => Type::Long,
             Self::Double(_) => Type::Double,
             Self::String(_) => Type::String,
-            Self::Bytes(_) => Type::HyperUnique,
+            // Bytes do not tell which kind of sketch they are, so like null they take the type of their place.
+            Self::Bytes(_) => Type::Null,
             Self::List(items) => {
                 items.iter().fold(Type::Null, |common, item| common.unify(item.ty()).unwrap_or(common)).array_of()
             }
@@ -140,7 +141,7 @@ impl Value {
             Type::Float => Arc::new(Float32Array::from_iter(values.map(|v| v.as_double().map(|v| v as f32)))),
             Type::Double => Arc::new(Float64Array::from_iter(values.map(Self::as_double))),
             Type::String => Arc::new(StringArray::from_iter(values.map(Self::as_str))),
-            Type::HyperUnique => Arc::new(BinaryArray::from_iter(
+            Type::Sketch(_) => Arc::new(BinaryArray::from_iter(
                 values.map(|value| if let Self::Bytes(bytes) = value { Some(bytes) } else { None }),
             )),
             Type::Json => Arc::new(LargeStringArray::from_iter(

@@ -95,6 +95,11 @@ fn native() {
 }
 
 #[test]
+fn sketches() {
+    run_file("sketches.txt");
+}
+
+#[test]
 fn specs() {
     run_file("specs.txt");
 }

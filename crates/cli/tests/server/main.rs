@@ -8,6 +8,7 @@ mod files;
 mod guard;
 mod harness;
 mod limits;
+mod lookups;
 mod pushdown;
 mod pushes;
 mod reference;

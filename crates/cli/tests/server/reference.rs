@@ -10,13 +10,16 @@ const INTRODUCTION: &str = "# Functions
 
 <!-- Generated from crates/functions/src/library by `REWRITE=1 cargo test reference`. -->
 
-Parameters in brackets are optional. A `zone` defaults to the query's `sqlTimeZone`. The examples of aggregates and windows
+Parameters in brackets are optional. A `zone` defaults to the query's `sqlTimeZone`. The examples of aggregates, sketches and windows
 are over three rows in order of `__time`, whose `n` is 1, 2 and 2, and whose `s` is `a`, `b` and null.
 ";
 
 #[test]
 fn the_function_reference_is_current_and_its_examples_hold() {
     let (server, mut page, mut heading) = (Server::start(&[]), String::from(INTRODUCTION), "");
+    let countries =
+        serde_json::json!({"lookupExtractorFactory": {"type": "map", "map": {"fr": "France"}}, "version": "1"});
+    assert_eq!(server.post("/druid/coordinator/v1/lookups/config/__default/countries", &countries).status, 202);
     for (family, kind, entry) in reference() {
         if std::mem::replace(&mut heading, family) != family {
             page += &format!("\n## {family}\n\n| Function | Gives | Example | Result |\n|---|---|---|---|\n");
@@ -29,8 +32,8 @@ fn the_function_reference_is_current_and_its_examples_hold() {
             rows.as_array().unwrap().iter().map(|row| row[0].clone()).collect::<Json>()
         };
         let found = match kind {
-            Kind::Scalar => first_column("")[0].take(),
-            Kind::Aggregate => first_column(&format!("FROM {ROWS}"))[0].take(),
+            Kind::Scalar if family != "Reading sketches" => first_column("")[0].take(),
+            Kind::Scalar | Kind::Aggregate => first_column(&format!("FROM {ROWS}"))[0].take(),
             Kind::Window => first_column(&format!("FROM {ROWS} ORDER BY __time")),
         };
         assert_eq!(found.to_string(), result, "{example}");

@@ -8,7 +8,7 @@ use arrow::datatypes::Int64Type;
 use hashbrown::{HashMap, HashSet};
 use ogham_types::{Interner, Result, Type};
 
-use super::{Accumulator, Groups, flattened};
+use super::{Accumulator, Groups, flattened, present};
 use crate::compare::comparable;
 
 pub struct CountDistinct {
@@ -31,6 +31,8 @@ impl Accumulator for CountDistinct {
 
     fn update(&mut self, groups: Groups, args: &[ArrayRef], keep: Option<&NullBuffer>) -> Result<()> {
         flattened(&args[0], groups, keep, |values, groups, keep| {
+            let keep = present(values, keep);
+            let keep = keep.as_ref();
             let mut add =
                 |group: usize, key: i64| self.counts[group] += i64::from(self.seen.insert((group as u32, key)));
             if let Some(strings) = &mut self.strings {
@@ -41,8 +43,8 @@ impl Accumulator for CountDistinct {
                 let keys = keys.as_primitive::<Int64Type>().values();
                 groups.for_each(keep, |row, group| add(group, keys[row]));
             }
-            Ok(())
-        })
+        });
+        Ok(())
     }
 
     fn state(&self, groups: &[u32]) -> Result<ArrayRef> {

@@ -4,17 +4,17 @@ mod bits;
 mod collect;
 mod distinct;
 mod extreme;
-mod hyper_unique;
 mod pick;
+mod sketches;
 mod sum;
 mod variance;
 
 use arrow::array::{Array, ArrayRef};
 use arrow::buffer::NullBuffer;
-use ogham_types::{Error, Result, Type, prefetch};
+use ogham_sketches::Recipe;
+use ogham_types::{Error, Result, SketchKind, Type, prefetch};
 
-pub use self::hyper_unique::estimate;
-use crate::{Expr, true_rows};
+use crate::{Expr, sketch, true_rows};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Aggregator {
@@ -24,17 +24,15 @@ pub enum Aggregator {
     Min,
     Max,
     Mean,
-    PopulationVariance,
-    SampleVariance,
     CountDistinct,
-    /// Takes a value and a time.
+    /// Takes a value and a time, or a stored value that has its time.
     First,
     Last,
     Any,
-    /// Builds a sketch as ingestion does, or merges sketches.
-    HyperUnique,
-    /// Builds a sketch of all its arguments' values, hashed as Druid's `cardinality` hashes them.
-    Cardinality,
+    /// Builds a sketch of the values of all its arguments, or merges sketches.
+    Sketch(Recipe),
+    /// Builds a sketch from what [`Recipe::hasher`] has made of strings.
+    SketchOfHashes(Recipe),
     /// Gives an array of the values.
     Collect,
     CollectDistinct,
@@ -85,13 +83,15 @@ impl Aggregate {
     pub fn new(aggregator: Aggregator, args: Vec<Expr>) -> Result<Self> {
         use Aggregator::*;
         let mut args = args.into_iter().map(Expr::over_values).collect::<Result<Vec<_>>>()?;
+        if let (First | Last, Some(parts)) = (aggregator, args.first().and_then(Expr::timed_parts)) {
+            args = parts.into();
+        }
         let input = args.first().map_or(Type::Null, Expr::ty);
         let (wanted, ty) = match (aggregator, input) {
             (Count, _) => (input, Type::Long),
-            (HyperUnique, Type::HyperUnique | Type::MultiString) | (Cardinality, _) => (input, Type::HyperUnique),
-            (HyperUnique, _) => (Type::String, Type::HyperUnique),
-            (_, Type::HyperUnique) => {
-                return Err(Error::invalid("a hyperUnique column can only be counted, as with COUNT(DISTINCT …)"));
+            (Sketch(recipe) | SketchOfHashes(recipe), _) => return Self::sketch(recipe, args),
+            (_, Type::Sketch(_)) => {
+                return Err(Error::invalid(format!("a column of type {input} needs an aggregator of its own kind")));
             }
             (CountDistinct, Type::Boolean) => (Type::Long, Type::Long),
             (CountDistinct, _) => (input, Type::Long),
@@ -102,13 +102,51 @@ impl Aggregate {
             (Collect | CollectDistinct, _) => (input.array_of().element().expect("it is an array"), input.array_of()),
             (Sum, Type::Long | Type::Boolean | Type::Null) | (BitAnd | BitOr | BitXor, _) => (Type::Long, Type::Long),
             (Sum, Type::Float) => (Type::Double, Type::Float),
-            (Sum | Mean | PopulationVariance | SampleVariance, _) => (Type::Double, Type::Double),
+            (Sum | Mean, _) => (Type::Double, Type::Double),
             (Min | Max | First | Last | Any, _) => (input, input),
         };
         if let Some(first) = args.first_mut() {
             *first = first.clone().cast(wanted)?;
         }
         Ok(Self { aggregator, args, filter: None, ty })
+    }
+
+    /// Of a tuple sketch, the arguments after the first are the values for each key.
+    pub fn sketch(mut recipe: Recipe, args: Vec<Expr>) -> Result<Self> {
+        let (ty, mut args) =
+            (Type::Sketch(recipe.kind), args.into_iter().map(Expr::over_values).collect::<Result<Vec<_>>>()?);
+        let number = |arg: &Expr| match arg.ty() {
+            Type::MultiString => arg.clone().only_value()?.cast(Type::Double),
+            _ => arg.clone().cast(Type::Double),
+        };
+        args = match &args[..] {
+            [] => return Err(Error::invalid("a sketch needs a value")),
+            [stored] if stored.ty().sketch().is_some() => vec![stored.clone().cast(ty)?],
+            [stored] if recipe.kind == SketchKind::Tuple => vec![stored.clone().into_sketch(recipe.kind)?],
+            [key, values @ ..] if recipe.kind == SketchKind::Tuple => {
+                recipe = recipe.with_width(values.len())?;
+                [key.clone().cast(Type::String)?.over_values()]
+                    .into_iter()
+                    .chain(values.iter().map(number))
+                    .collect::<Result<_>>()?
+            }
+            [text] if let Some(hash) = sketch::hash_of(text, &recipe) => {
+                return Ok(Self { aggregator: Aggregator::SketchOfHashes(recipe), args: vec![hash], filter: None, ty });
+            }
+            values if recipe.takes_numbers() => values.iter().map(number).collect::<Result<_>>()?,
+            _ => args.into_iter().map(sketch::hashable).collect::<Result<_>>()?,
+        };
+        Ok(Self { aggregator: Aggregator::Sketch(recipe), args, filter: None, ty })
+    }
+
+    /// Makes a first or last value keep its time, and a mean its sum and count, so that results can be combined later.
+    pub fn unfinished(self) -> Self {
+        let kind = match self.aggregator {
+            Aggregator::First | Aggregator::Last => SketchKind::timed(self.ty),
+            Aggregator::Mean => Some(SketchKind::Mean),
+            _ => None,
+        };
+        Self { ty: kind.map_or(self.ty, Type::Sketch), ..self }
     }
 
     pub fn count() -> Self {
@@ -134,7 +172,7 @@ impl Aggregate {
             Count => Box::<sum::Count>::default(),
             Sum if self.ty == Type::Long => Box::<sum::LongSum>::default(),
             Sum => Box::new(sum::DoubleSum::new(self.ty)),
-            Mean => Box::<sum::Mean>::default(),
+            Mean => Box::new(sum::Mean::new(self.ty)),
             Min | Max if self.ty.is_number() || self.ty.is_time() => {
                 Box::new(extreme::Extreme::new(self.ty, self.aggregator == Max))
             }
@@ -143,11 +181,12 @@ impl Aggregate {
                 Box::<distinct::CountDistinct>::new(distinct::CountDistinct::new(self.args[0].ty().is_string()))
             }
             Collect | CollectDistinct => Box::new(collect::Collect::new(self.ty, self.aggregator == CollectDistinct)),
-            PopulationVariance | SampleVariance => Box::new(variance::Variance::new(self.aggregator == SampleVariance)),
             BitAnd => Box::new(bits::Bits::new(|a, b| a & b)),
             BitOr => Box::new(bits::Bits::new(|a, b| a | b)),
             BitXor => Box::new(bits::Bits::new(|a, b| a ^ b)),
-            HyperUnique | Cardinality => Box::new(hyper_unique::Sketches::new(self.aggregator == Cardinality)),
+            Sketch(recipe) if recipe.kind == SketchKind::Variance => Box::<variance::Variance>::default(),
+            Sketch(recipe) => Box::new(sketches::Sketches::new(recipe, false)),
+            SketchOfHashes(recipe) => Box::new(sketches::Sketches::new(recipe, true)),
         }
     }
 
@@ -206,6 +245,35 @@ impl Groups<'_> {
         }
     }
 
+    /// Hands over the kept values with their groups, many at a time where the groups are few.
+    #[inline(always)]
+    fn for_each_run<V: Copy + Default>(
+        self,
+        values: &[V],
+        keep: Option<&NullBuffer>,
+        mut visit: impl FnMut(usize, &[V]),
+    ) {
+        const FEW_GROUPS: usize = 32;
+        const RUN: usize = 64;
+        if let (Self::One { group, .. }, None) = (self, keep) {
+            return visit(group as usize, values);
+        }
+        let (mut runs, mut lengths) = ([[V::default(); RUN]; FEW_GROUPS], [0; FEW_GROUPS]);
+        self.for_each(keep, |row, group| match lengths.get_mut(group) {
+            Some(length) => {
+                runs[group][*length % RUN] = values[row];
+                *length = (*length + 1) % RUN;
+                if *length == 0 {
+                    visit(group, &runs[group]);
+                }
+            }
+            None => visit(group, &values[row..=row]),
+        });
+        (0..FEW_GROUPS)
+            .filter(|&group| lengths[group] > 0)
+            .for_each(|group| visit(group, &runs[group][..lengths[group]]));
+    }
+
     /// Visits the row and group of each row that is kept.
     #[inline(always)]
     fn for_each(self, keep: Option<&NullBuffer>, mut visit: impl FnMut(usize, usize)) {
@@ -230,10 +298,10 @@ fn flattened(
     array: &ArrayRef,
     groups: Groups,
     keep: Option<&NullBuffer>,
-    visit: impl FnOnce(&ArrayRef, Groups, Option<&NullBuffer>) -> Result<()>,
-) -> Result<()> {
+    visit: impl FnOnce(&ArrayRef, Groups, Option<&NullBuffer>),
+) {
     use arrow::array::AsArray;
-    let Some(lists) = array.as_list_opt::<i32>() else { return visit(array, groups, present(array, keep).as_ref()) };
+    let Some(lists) = array.as_list_opt::<i32>() else { return visit(array, groups, keep) };
     let (values, owners) = crate::flatten(lists);
     let owners = owners.values().iter().map(|&row| row as usize);
     let keep = keep.map(|keep| owners.clone().map(|row| keep.is_valid(row)).collect::<NullBuffer>());
@@ -241,7 +309,7 @@ fn flattened(
         Groups::One { group, .. } => group,
         Groups::Each(groups) => groups[row],
     };
-    visit(&values, Groups::Each(&owners.map(group_of).collect::<Vec<_>>()), present(&values, keep.as_ref()).as_ref())
+    visit(&values, Groups::Each(&owners.map(group_of).collect::<Vec<_>>()), keep.as_ref())
 }
 
 #[cfg(test)]

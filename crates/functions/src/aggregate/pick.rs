@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::Int64Type;
-use ogham_types::{Result, Type, Value};
+use ogham_types::{Result, SketchKind, Type, Value};
 
 use super::sum::pair;
 use super::{Accumulator, Aggregator, Groups, present};
@@ -23,6 +23,11 @@ pub struct Pick {
 impl Pick {
     pub fn new(aggregator: Aggregator, ty: Type) -> Self {
         Self { aggregator, ty, picks: Vec::new(), text_bytes: 0 }
+    }
+
+    fn values(&self, groups: &[u32]) -> ArrayRef {
+        let value = |&group: &u32| self.picks[group as usize].as_ref().map_or(&Value::Null, |(_, value)| value);
+        Value::to_array(groups.iter().map(value), self.ty.sketch().and_then(SketchKind::timed_type).unwrap_or(self.ty))
     }
 
     fn offer(&mut self, groups: Groups, values: &ArrayRef, times: Option<&[i64]>, keep: Option<&NullBuffer>) {
@@ -79,7 +84,7 @@ impl Accumulator for Pick {
 
     fn state(&self, groups: &[u32]) -> Result<ArrayRef> {
         let times = groups.iter().map(|&group| self.picks[group as usize].as_ref().map(|(time, _)| *time));
-        Ok(pair(self.finish(groups)?, Arc::new(Int64Array::from_iter(times))))
+        Ok(pair(self.values(groups), Arc::new(Int64Array::from_iter(times))))
     }
 
     fn merge(&mut self, groups: &[u32], state: &ArrayRef) -> Result<()> {
@@ -87,8 +92,10 @@ impl Accumulator for Pick {
     }
 
     fn finish(&self, groups: &[u32]) -> Result<ArrayRef> {
-        let value = |&group: &u32| self.picks[group as usize].as_ref().map_or(&Value::Null, |(_, value)| value);
-        Ok(Value::to_array(groups.iter().map(value), self.ty))
+        let Some(kind) = self.ty.sketch() else { return Ok(self.values(groups)) };
+        let bytes =
+            |&group: &u32| self.picks[group as usize].as_ref().map(|(time, value)| kind.write_timed(*time, value));
+        super::sketches::column(groups.iter().map(bytes))
     }
 
     fn size_bytes(&self) -> usize {

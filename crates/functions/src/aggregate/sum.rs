@@ -228,13 +228,15 @@ impl Accumulator for DoubleSum {
 }
 
 pub struct Mean {
+    /// A double, or the bytes of the sum and the count.
+    ty: Type,
     sum: DoubleSum,
     count: Count,
 }
 
-impl Default for Mean {
-    fn default() -> Self {
-        Self { sum: DoubleSum::new(Type::Double), count: Count::default() }
+impl Mean {
+    pub fn new(ty: Type) -> Self {
+        Self { ty, sum: DoubleSum::new(Type::Double), count: Count::default() }
     }
 }
 
@@ -259,6 +261,12 @@ impl Accumulator for Mean {
     }
 
     fn finish(&self, groups: &[u32]) -> Result<ArrayRef> {
+        if self.ty != Type::Double {
+            let bytes = |group: usize| {
+                [(self.sum.sums[group] + 0.0).to_be_bytes(), self.count.counts[group].to_be_bytes()].concat()
+            };
+            return super::sketches::column(groups.iter().map(|&group| Some(bytes(group as usize))));
+        }
         let counts = cast_array(&self.count.finish(groups)?, Type::Long, Type::Double)?;
         Ok(arrow::compute::kernels::numeric::div(&self.sum.finish(groups)?, &counts)?)
     }

@@ -42,18 +42,3 @@ fn a_sum_of_zeros_is_zero_and_a_sum_of_nulls_is_null() {
     assert_eq!(sum(&[(-0.0).into(), Value::Null]), 0.0.into());
     assert_eq!(sum(&[Value::Null]), Value::Null);
 }
-
-#[test]
-fn sketches_give_druids_estimates_however_they_are_merged() {
-    let estimate_of = |count: usize, chunk| {
-        let values: Vec<Value> = (0..count).map(|n| format!("user{n}").into()).collect();
-        let sketch = aggregate(Aggregator::HyperUnique, Type::String, &values, chunk).unwrap();
-        estimate(Expr::literal(sketch), false).unwrap().as_literal().unwrap().as_double().unwrap()
-    };
-    // What Druid prints for one value.
-    assert!((estimate_of(1, 1) - 1.000_244_220_126_918_2).abs() < 1e-12);
-    for count in [100, 3000, 100_000] {
-        assert!((estimate_of(count, count) / count as f64 - 1.0).abs() < 0.06, "{count}");
-        assert_eq!(estimate_of(count, count), estimate_of(count, 50));
-    }
-}

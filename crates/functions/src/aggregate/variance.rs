@@ -1,46 +1,17 @@
-//! The variance, from a running mean and sum of squared distances, which keeps its precision for large values.
+//! The variance's sketch, which is small enough to be kept in a flat array.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, AsArray, Float64Array};
+use arrow::array::{ArrayRef, AsArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::Float64Type;
+use ogham_sketches::Sketch;
+use ogham_sketches::variance::Moments;
 use ogham_types::Result;
 
-use super::sum::pair;
-use super::{Accumulator, Groups, present};
+use super::{Accumulator, Groups, present, sketches};
 
+#[derive(Default)]
 pub struct Variance {
-    is_of_sample: bool,
     moments: Vec<Moments>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Moments {
-    count: f64,
-    mean: f64,
-    squares: f64,
-}
-
-impl Moments {
-    fn add(&mut self, other: Self) {
-        if other.count > 0.0 {
-            let (distance, share) = (other.mean - self.mean, other.count / (self.count + other.count));
-            self.squares += other.squares + distance * distance * self.count * share;
-            self.mean += distance * share;
-            self.count += other.count;
-        }
-    }
-}
-
-impl Variance {
-    pub fn new(is_of_sample: bool) -> Self {
-        Self { is_of_sample, moments: Vec::new() }
-    }
-
-    fn column(&self, groups: &[u32], read: impl Fn(Moments) -> Option<f64>) -> ArrayRef {
-        Arc::new(Float64Array::from_iter(groups.iter().map(|&group| read(self.moments[group as usize]))))
-    }
 }
 
 impl Accumulator for Variance {
@@ -49,35 +20,22 @@ impl Accumulator for Variance {
     }
 
     fn update(&mut self, groups: Groups, args: &[ArrayRef], keep: Option<&NullBuffer>) -> Result<()> {
-        let (values, keep) = (args[0].as_primitive::<Float64Type>().values(), present(&args[0], keep));
-        groups.scatter(&mut self.moments, values, keep.as_ref(), |moments, mean| {
-            moments.add(Moments { count: 1.0, mean, squares: 0.0 })
-        });
-        Ok(())
-    }
-
-    fn state(&self, groups: &[u32]) -> Result<ArrayRef> {
-        let spread = pair(
-            self.column(groups, |moments| Some(moments.mean)),
-            self.column(groups, |moments| Some(moments.squares)),
-        );
-        Ok(pair(self.column(groups, |moments| Some(moments.count)), spread))
-    }
-
-    fn merge(&mut self, groups: &[u32], state: &ArrayRef) -> Result<()> {
-        let spread = state.as_struct().column(1).as_struct();
-        let columns = [state.as_struct().column(0), spread.column(0), spread.column(1)];
-        for (row, &group) in groups.iter().enumerate() {
-            let [count, mean, squares] = columns.map(|column| column.as_primitive::<Float64Type>().value(row));
-            self.moments[group as usize].add(Moments { count, mean, squares });
+        let (keep, mut outcome) = (present(&args[0], keep), Ok(()));
+        if let Some(stored) = args[0].as_binary_opt::<i32>() {
+            groups.for_each(keep.as_ref(), |row, group| {
+                outcome = outcome.clone().and(self.moments[group].merge(stored.value(row)))
+            });
+        } else {
+            let values = args[0].as_primitive::<Float64Type>().values();
+            groups.scatter(&mut self.moments, values, keep.as_ref(), |moments, value| {
+                moments.include(Moments::of(value))
+            });
         }
-        Ok(())
+        outcome
     }
 
-    /// As in Druid, a sample of one value has a variance of 0.
     fn finish(&self, groups: &[u32]) -> Result<ArrayRef> {
-        let divisor = |count: f64| (count - f64::from(self.is_of_sample)).max(1.0);
-        Ok(self.column(groups, |Moments { count, squares, .. }| (count > 0.0).then(|| squares / divisor(count))))
+        sketches::column(groups.iter().map(|&group| Some(self.moments[group as usize].to_bytes())))
     }
 
     fn size_bytes(&self) -> usize {

@@ -1,10 +1,11 @@
 //! The aggregate functions of SQL. Each is an aggregator, and an expression of its result.
 
-use ogham_types::{Error, Result, TIME_COLUMN, Type, Value};
+use ogham_sketches::{Encoding, Reading, Recipe};
+use ogham_types::{Error, Result, SketchKind, TIME_COLUMN, Type, Value};
 
 use super::array::{self, of_elements};
 use super::{Args, Definition, json, text};
-use crate::aggregate::{Aggregate, Aggregator, estimate};
+use crate::aggregate::{Aggregate, Aggregator};
 use crate::nested::by_row;
 use crate::{Arithmetic, Expr};
 
@@ -22,7 +23,7 @@ pub struct Aggregation {
     pub finish: Expr,
 }
 
-type Bind = fn(&Args, &Modifiers) -> Result<Aggregation>;
+pub(super) type Bind = fn(&Args, &Modifiers) -> Result<Aggregation>;
 
 /// The examples are over rows whose `n` is 1, 2 and 2, and whose `s` is `a`, `b` and null, in order of time.
 pub(super) const FUNCTIONS: &[Definition<Bind>] = &[
@@ -40,7 +41,7 @@ pub(super) const FUNCTIONS: &[Definition<Bind>] = &[
     Definition {
         names: &["APPROX_COUNT_DISTINCT", "APPROX_COUNT_DISTINCT_BUILTIN"],
         parameters: "value",
-        summary: "An estimate of the number of distinct values, also of a `hyperUnique` column.",
+        summary: "An estimate of the number of distinct values, also of a column of `hyperUnique`, HLL or theta sketches.",
         example: ("APPROX_COUNT_DISTINCT(s)", "2"),
         bind: |args, _| count_distinct(args.get(0), true),
     },
@@ -61,7 +62,7 @@ pub(super) const FUNCTIONS: &[Definition<Bind>] = &[
         example: ("AVG(DISTINCT n)", "1.5"),
         bind: |args, modifiers| match modifiers.is_distinct {
             true => distinct_numbers(args)?.then(|numbers| {
-                let count = super::call("ARRAY_LENGTH", vec![numbers.clone()], args.clock)?;
+                let count = super::call("ARRAY_LENGTH", vec![numbers.clone()], args.environment)?;
                 sum(numbers.cast(Type::Double.array_of())?)?.arithmetic(Arithmetic::Divide, count)
             }),
             false => Ok(Aggregate::new(Aggregator::Mean, vec![args.addend()?])?.into()),
@@ -86,28 +87,28 @@ pub(super) const FUNCTIONS: &[Definition<Bind>] = &[
         parameters: "number",
         summary: "The variance of a whole population.",
         example: ("ROUND(VAR_POP(n), 3)", "0.222"),
-        bind: |args, modifiers| spread(Aggregator::PopulationVariance, false, args, modifiers),
+        bind: |args, modifiers| spread(false, false, args, modifiers),
     },
     Definition {
         names: &["VAR_SAMP", "VARIANCE"],
         parameters: "number",
         summary: "The variance of a sample. Of one value it is 0.",
         example: ("ROUND(VAR_SAMP(n), 3)", "0.333"),
-        bind: |args, modifiers| spread(Aggregator::SampleVariance, false, args, modifiers),
+        bind: |args, modifiers| spread(true, false, args, modifiers),
     },
     Definition {
         names: &["STDDEV_POP"],
         parameters: "number",
         summary: "The standard deviation of a whole population.",
         example: ("ROUND(STDDEV_POP(n), 3)", "0.471"),
-        bind: |args, modifiers| spread(Aggregator::PopulationVariance, true, args, modifiers),
+        bind: |args, modifiers| spread(false, true, args, modifiers),
     },
     Definition {
         names: &["STDDEV_SAMP", "STDDEV"],
         parameters: "number",
         summary: "The standard deviation of a sample.",
         example: ("ROUND(STDDEV(n), 3)", "0.577"),
-        bind: |args, modifiers| spread(Aggregator::SampleVariance, true, args, modifiers),
+        bind: |args, modifiers| spread(true, true, args, modifiers),
     },
     Definition {
         names: &["MEDIAN"],
@@ -216,9 +217,11 @@ pub(super) const FUNCTIONS: &[Definition<Bind>] = &[
         parameters: "number",
         summary: "The bits that an odd number of values have.",
         example: ("BIT_XOR(n)", "1"),
-        bind: |args, modifiers| match modifiers.is_distinct {
-            true => Err(Error::unsupported("DISTINCT")),
-            false => Ok(Aggregate::new(Aggregator::BitXor, vec![args.get(0)])?.into()),
+        bind: |args, modifiers| {
+            modifiers
+                .refuse_distinct()
+                .and_then(|()| Aggregate::new(Aggregator::BitXor, vec![args.get(0)]))
+                .map(Into::into)
         },
     },
 ];
@@ -230,7 +233,7 @@ impl From<Aggregate> for Aggregation {
 }
 
 impl Aggregation {
-    fn then(self, step: impl FnOnce(Expr) -> Result<Expr>) -> Result<Self> {
+    pub(super) fn then(self, step: impl FnOnce(Expr) -> Result<Expr>) -> Result<Self> {
         Ok(Self { finish: step(self.finish)?, ..self })
     }
 }
@@ -245,7 +248,7 @@ impl Modifiers {
 
 impl Args<'_> {
     /// Druid reads `JSON_VALUE` as a number where a number is wanted.
-    fn number_if_json(&self, index: usize) -> Result<Expr> {
+    pub(super) fn number_if_json(&self, index: usize) -> Result<Expr> {
         let arg = self.get(index);
         if arg.ty() == Type::String && json::as_value_at(&arg).is_some() { arg.cast(Type::Double) } else { Ok(arg) }
     }
@@ -256,14 +259,13 @@ impl Args<'_> {
 }
 
 fn count_distinct(value: Expr, is_approximate: bool) -> Result<Aggregation> {
-    let aggregator = match value.ty() {
-        Type::HyperUnique => Aggregator::HyperUnique,
-        _ if is_approximate => Aggregator::Cardinality,
-        _ => Aggregator::CountDistinct,
-    };
     let value = if value.ty().is_nested() { json::to_text(value)? } else { value };
-    let counted = Aggregation::from(Aggregate::new(aggregator, vec![value])?);
-    counted.then(|result| if result.ty() == Type::HyperUnique { estimate(result, true) } else { Ok(result) })
+    let recipe = match value.ty().sketch() {
+        Some(kind @ (SketchKind::HyperUnique | SketchKind::Hll | SketchKind::Theta)) => Recipe::of(kind),
+        None if is_approximate => Recipe::of(SketchKind::HyperUnique).with_encoding(Encoding::Utf16),
+        _ => return Aggregate::new(Aggregator::CountDistinct, vec![value]).map(Into::into),
+    };
+    Aggregation::from(Aggregate::sketch(recipe, vec![value])?).then(|sketch| sketch.estimate(true))
 }
 
 fn pick(aggregator: Aggregator, args: &Args, time: Option<Expr>, size_index: usize) -> Result<Aggregation> {
@@ -276,27 +278,30 @@ fn pick(aggregator: Aggregator, args: &Args, time: Option<Expr>, size_index: usi
     if value.ty().element() == Some(Type::Boolean) {
         value = value.cast(Type::Long.array_of())?;
     }
-    if value.ty() == Type::MultiString {
-        let all_values = Expr::literal(*args.constant(size_index + 1)? != Value::Boolean(false));
-        value = by_row("mv_print", vec![value.into_array()?, all_values], Type::String, |row| {
-            Ok(match row[0].as_list() {
-                Some([_, _, ..]) if row[1] == Value::Boolean(true) => {
-                    ogham_types::document::java_print(&row[0].to_json()).into()
-                }
-                values => values.and_then(<[Value]>::first).cloned().into(),
-            })
-        });
-    }
+    let value = as_one_value(value, *args.constant(size_index + 1)? != Value::Boolean(false))?;
     let picked = Aggregation::from(Aggregate::new(aggregator, [value].into_iter().chain(time).collect())?);
     picked.then(|result| Ok(text::cut_to_bytes(result, max_bytes)))
 }
 
-fn spread(aggregator: Aggregator, takes_root: bool, args: &Args, modifiers: &Modifiers) -> Result<Aggregation> {
-    if modifiers.is_distinct {
-        return Err(Error::unsupported("DISTINCT"));
+/// A multi-value string as its printed list, or without `all_values` as its first value.
+pub fn as_one_value(value: Expr, all_values: bool) -> Result<Expr> {
+    if value.ty() != Type::MultiString {
+        return Ok(value);
     }
-    let variance = Aggregation::from(Aggregate::new(aggregator, vec![args.get(0)])?);
-    variance.then(|variance| if takes_root { super::call("SQRT", vec![variance], args.clock) } else { Ok(variance) })
+    Ok(by_row("mv_print", vec![value.into_array()?, Expr::literal(all_values)], Type::String, move |row| {
+        Ok(match row[0].as_list() {
+            Some([_, _, ..]) if all_values => ogham_types::document::java_print(&row[0].to_json()).into(),
+            values => values.and_then(<[Value]>::first).cloned().into(),
+        })
+    }))
+}
+
+fn spread(is_of_sample: bool, takes_root: bool, args: &Args, modifiers: &Modifiers) -> Result<Aggregation> {
+    modifiers.refuse_distinct()?;
+    Aggregation::from(Aggregate::sketch(Recipe::of(SketchKind::Variance), vec![args.get(0)])?).then(|moments| {
+        let variance = moments.read(Reading::Variance { is_of_sample })?;
+        if takes_root { super::call("SQRT", vec![variance], args.environment) } else { Ok(variance) }
+    })
 }
 
 fn collect(value: Expr, is_distinct: bool) -> Result<Aggregate> {
@@ -327,19 +332,25 @@ fn percentile(args: &Args, modifiers: &Modifiers, fraction: &Value, interpolates
     let fraction = fraction.ok_or_else(|| Error::invalid("the fraction must be a number from 0 to 1"))?;
     let value = if interpolates { args.of_type(0, Type::Double)? } else { args.get(0) };
     let ty = value.ty().single();
-    collect_present(value, modifiers.is_distinct)?.then(|values| {
-        let operands = vec![values, Expr::literal(fraction), Expr::literal(interpolates)];
-        Ok(by_row("percentile", operands, ty, move |row| {
-            let Some(mut values) = row[0].as_list().map(<[Value]>::to_vec) else { return Ok(Value::Null) };
-            let count = values.len() as f64;
-            let position =
-                if interpolates { fraction * (count - 1.0) } else { ((fraction * count).ceil() - 1.0).max(0.0) };
-            let (_, lower, above) = values.select_nth_unstable_by(position as usize, Value::compare);
-            let upper = above.iter().min_by(|a, b| a.compare(b)).and_then(Value::as_double);
-            Ok(match lower.as_double().zip(upper).filter(|(lower, upper)| position.fract() > 0.0 && lower != upper) {
-                Some((lower, upper)) => (lower + (upper - lower) * position.fract()).into(),
-                None => lower.clone(),
-            })
-        }))
+    collect_present(value, modifiers.is_distinct)?.then(|values| percentile_of(values, fraction, interpolates).cast(ty))
+}
+
+/// Of the elements of an array that are not null. To interpolate, they must be doubles.
+pub(super) fn percentile_of(values: Expr, fraction: f64, interpolates: bool) -> Expr {
+    let ty = values.ty().element().expect("it is an array");
+    by_row("percentile", vec![values, Expr::literal(fraction), Expr::literal(interpolates)], ty, move |row| {
+        let Some(values) = row[0].as_list() else { return Ok(Value::Null) };
+        let mut values: Vec<Value> = values.iter().filter(|value| !value.is_null()).cloned().collect();
+        if values.is_empty() || !(0.0..=1.0).contains(&fraction) {
+            return Ok(f64::NAN.into());
+        }
+        let count = values.len() as f64;
+        let position = if interpolates { fraction * (count - 1.0) } else { ((fraction * count).ceil() - 1.0).max(0.0) };
+        let (_, lower, above) = values.select_nth_unstable_by(position as usize, Value::compare);
+        let upper = above.iter().min_by(|a, b| a.compare(b)).and_then(Value::as_double);
+        Ok(match lower.as_double().zip(upper).filter(|(lower, upper)| position.fract() > 0.0 && lower != upper) {
+            Some((lower, upper)) => (lower + (upper - lower) * position.fract()).into(),
+            None => lower.clone(),
+        })
     })
 }

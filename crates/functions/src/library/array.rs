@@ -145,6 +145,15 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         bind: |args| slice(&args),
     },
     Definition {
+        names: &["ARRAY_QUANTILE"],
+        parameters: "array, fraction",
+        summary: "The exact quantile of the numbers, between the two nearest. Of no numbers it is NaN.",
+        example: ("ARRAY_QUANTILE(ARRAY[4, 1, NULL, 2], 0.75)", "3.0"),
+        bind: |args| {
+            Ok(super::aggregates::percentile_of(args.get(0).cast(Type::Double.array_of())?, args.number(1)?, true))
+        },
+    },
+    Definition {
         names: &["ARRAY_TO_STRING", "MV_TO_STRING"],
         parameters: "array, separator",
         summary: "The elements joined into a string.",
@@ -167,7 +176,7 @@ impl Args<'_> {
 
     /// An array that holds just this argument, even if it is null.
     fn alone(&self, index: usize) -> Result<Expr> {
-        super::call("ARRAY", vec![self.get(index)], self.clock)
+        super::call("ARRAY", vec![self.get(index)], self.environment)
     }
 
     /// Whether an argument holds several elements for an array of this type, or is one.

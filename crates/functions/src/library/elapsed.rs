@@ -42,7 +42,7 @@ fn difference(args: Args) -> Result<Expr> {
             .arithmetic(Arithmetic::Subtract, from)?
             .arithmetic(Arithmetic::Divide, Expr::literal(unit.mean_ms()));
     }
-    let (zone, settings) = (args.clock.zone.clone(), format!("{:?}", args.clock.zone));
+    let (zone, settings) = (args.environment.zone.clone(), format!("{:?}", args.environment.zone));
     let kernel = row_kernel::<Int64Array, _>("months_between", move |row| {
         months_between(zone.to_local(row.long(0)?), zone.to_local(row.long(1)?)).map(Ok)
     });

@@ -1,9 +1,7 @@
 //! Functions that write values as text, and read them back.
 
 use arrow::array::Int64Array;
-use base64::Engine;
-use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use ogham_types::{Error, Result, Type, Value, quoted};
+use ogham_types::{Error, Result, Type, Value};
 
 use super::printf::{fixed_point, printf};
 use super::rows::{build_text, row_kernel};
@@ -115,13 +113,6 @@ fn parse_long(text: &str, radix: i64) -> Option<i64> {
 }
 
 fn decode_base64(text: &str) -> Result<String> {
-    // Java needs no padding, and ignores the bits that are left over.
-    const LENIENT: GeneralPurpose = GeneralPurpose::new(
-        &base64::alphabet::STANDARD,
-        GeneralPurposeConfig::new()
-            .with_decode_padding_mode(DecodePaddingMode::Indifferent)
-            .with_decode_allow_trailing_bits(true),
-    );
-    let bytes = LENIENT.decode(text).map_err(|_| Error::invalid(format!("{} is not Base64", quoted(text))))?;
+    let bytes = crate::sketch::decode_base64(text)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -1,6 +1,6 @@
 //! Functions that choose among their arguments.
 
-use ogham_types::Result;
+use ogham_types::{Result, Type, Value};
 
 use super::{Args, Definition};
 use crate::build::common_type;
@@ -23,6 +23,20 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         summary: "Null if the two are equal, else the first.",
         example: ("NULLIF(0, 0)", "null"),
         bind: |args| Expr::case(vec![(args.get(0).equals(args.get(1))?, Expr::NULL)], args.get(0)),
+    },
+    Definition {
+        names: &["LOOKUP"],
+        parameters: "key, name, [default]",
+        summary: "The value that a [lookup](lookups.md) has for the key, or else the default.",
+        example: ("LOOKUP('fr', 'countries', 'unknown')", r#""France""#),
+        bind: |args| {
+            let value =
+                super::text::looked_up(args.of_type(0, Type::String)?, args.environment.lookups.get(args.text(1)?)?);
+            match args.or(2, Type::String, Value::Null)? {
+                default if default == Expr::null(Type::String) => Ok(value),
+                default => super::call("COALESCE", vec![value, default], args.environment),
+            }
+        },
     },
     Definition {
         names: &["GREATEST"],

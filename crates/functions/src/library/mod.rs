@@ -12,9 +12,12 @@ pub mod json;
 mod logic;
 mod multi_value;
 mod number;
+mod order;
 mod pattern;
 mod printf;
 mod rows;
+mod sketch_aggregates;
+mod sketches;
 pub mod text;
 pub mod time;
 mod trigonometry;
@@ -24,12 +27,14 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
 use ogham_types::time::Zone;
-use ogham_types::{Error, Result, Type, Value, did_you_mean, quoted};
+use ogham_types::{Error, Lookups, Result, Type, Value, did_you_mean, quoted};
 
 use self::aggregates::{Aggregation, Modifiers};
 pub use self::multi_value::keep_values;
-pub use self::number::divide_or_zero;
+pub use self::number::{divide_or_zero, two_sided_p_value};
+pub use self::order::SortOrder;
 pub use self::pattern::like_any_pattern as like;
+pub use self::sketch_aggregates::finalized;
 use crate::window::{Frame, WindowFunction};
 use crate::{Expr, Kernel};
 
@@ -53,12 +58,20 @@ pub enum Kind {
 
 /// What a query's functions know of the query.
 #[derive(Clone, Debug)]
-pub struct Clock {
+pub struct Environment {
     pub zone: Zone,
     pub now_ms: i64,
+    pub lookups: Lookups,
 }
 
-const FAMILIES: [(&str, &[Definition]); 15] = [
+impl Environment {
+    /// As native queries and transforms have it.
+    pub fn in_utc(lookups: Lookups) -> Self {
+        Self { zone: Zone::UTC, now_ms: ogham_types::time::now_ms(), lookups }
+    }
+}
+
+const FAMILIES: [(&str, &[Definition]); 16] = [
     ("Time", time::FUNCTIONS),
     ("Elapsed time", elapsed::FUNCTIONS),
     ("Text", text::FUNCTIONS),
@@ -74,14 +87,19 @@ const FAMILIES: [(&str, &[Definition]); 15] = [
     ("Multi-value strings", multi_value::FUNCTIONS),
     ("JSON", json::FUNCTIONS),
     ("Other", logic::FUNCTIONS),
+    ("Reading sketches", sketches::FUNCTIONS),
 ];
+const AGGREGATE_FAMILIES: [(&str, &[Definition<aggregates::Bind>]); 2] =
+    [("Building sketches", sketch_aggregates::FUNCTIONS), ("Aggregates", aggregates::FUNCTIONS)];
 
 /// Every function's entry in the reference, with its family.
 pub fn reference() -> impl Iterator<Item = (&'static str, Kind, Definition<()>)> {
     let scalars = FAMILIES
         .iter()
         .flat_map(|(family, all)| all.iter().map(|definition| (*family, Kind::Scalar, definition.entry())));
-    let aggregates = aggregates::FUNCTIONS.iter().map(|definition| ("Aggregates", Kind::Aggregate, definition.entry()));
+    let aggregates = AGGREGATE_FAMILIES
+        .iter()
+        .flat_map(|(family, all)| all.iter().map(|definition| (*family, Kind::Aggregate, definition.entry())));
     scalars
         .chain(aggregates)
         .chain(windows::FUNCTIONS.iter().map(|definition| ("Windows", Kind::Window, definition.entry())))
@@ -92,16 +110,18 @@ pub fn kind_of(name: &str) -> Result<Kind> {
     reference().find(|(.., entry)| entry.is_named(name)).map(|(_, kind, _)| kind).ok_or_else(|| unknown(name))
 }
 
-pub fn call(name: &str, args: Vec<Expr>, clock: &Clock) -> Result<Expr> {
-    bind(FAMILIES.iter().flat_map(|(_, all)| *all), name, args.len(), |bind| bind(Args { args, clock }))
+pub fn call(name: &str, args: Vec<Expr>, environment: &Environment) -> Result<Expr> {
+    bind(FAMILIES.iter().flat_map(|(_, all)| *all), name, args.len(), |bind| bind(Args { args, environment }))
 }
 
-pub fn aggregate(name: &str, args: Vec<Expr>, modifiers: &Modifiers, clock: &Clock) -> Result<Aggregation> {
-    bind(aggregates::FUNCTIONS, name, args.len(), |bind| bind(&Args { args, clock }, modifiers))
+pub fn aggregate(name: &str, args: Vec<Expr>, modifiers: &Modifiers, environment: &Environment) -> Result<Aggregation> {
+    bind(AGGREGATE_FAMILIES.iter().flat_map(|(_, all)| *all), name, args.len(), |bind| {
+        bind(&Args { args, environment }, modifiers)
+    })
 }
 
-pub fn window(name: &str, args: Vec<Expr>, frame: Frame, clock: &Clock) -> Result<WindowFunction> {
-    bind(windows::FUNCTIONS, name, args.len(), |bind| bind(&Args { args, clock }, frame))
+pub fn window(name: &str, args: Vec<Expr>, frame: Frame, environment: &Environment) -> Result<WindowFunction> {
+    bind(windows::FUNCTIONS, name, args.len(), |bind| bind(&Args { args, environment }, frame))
 }
 
 fn unknown(name: &str) -> Error {
@@ -141,7 +161,7 @@ impl<B> Definition<B> {
 
 pub struct Args<'a> {
     args: Vec<Expr>,
-    clock: &'a Clock,
+    environment: &'a Environment,
 }
 
 impl Args<'_> {
@@ -155,7 +175,7 @@ impl Args<'_> {
     }
 
     fn of_type(&self, index: usize, ty: Type) -> Result<Expr> {
-        time::cast_in_zone(self.get(index), ty, &self.clock.zone)
+        time::cast_in_zone(self.get(index), ty, &self.environment.zone)
     }
 
     /// An argument that must be a literal; an absent one is null.
@@ -177,7 +197,7 @@ impl Args<'_> {
     }
 
     fn zone(&self, index: usize) -> Result<Zone> {
-        self.optional_text(index)?.map_or_else(|| Ok(self.clock.zone.clone()), Zone::parse)
+        self.optional_text(index)?.map_or_else(|| Ok(self.environment.zone.clone()), Zone::parse)
     }
 }
 

@@ -146,7 +146,7 @@ impl Args<'_> {
     }
 
     fn is_listed(&self, value: Expr) -> Result<Expr> {
-        super::call("SCALAR_IN_ARRAY", vec![value, self.texts(1)?], self.clock)
+        super::call("SCALAR_IN_ARRAY", vec![value, self.texts(1)?], self.environment)
     }
 }
 

@@ -231,3 +231,10 @@ fn truncate_double(value: f64, digits: i64) -> f64 {
     // Adding zero makes negative zero positive.
     if scaled.is_finite() { scaled.trunc() / factor + 0.0 } else { value }
 }
+
+/// The chance that a normal variable lies this many standard deviations from its mean, or more.
+pub fn two_sided_p_value(z_score: Expr) -> Expr {
+    crate::nested::by_row("p_value", vec![z_score], Type::Double, |row| {
+        Ok(row[0].as_double().map(|z| libm::erfc(z.abs() / std::f64::consts::SQRT_2)).into())
+    })
+}

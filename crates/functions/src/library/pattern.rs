@@ -174,8 +174,8 @@ fn next_piece<'a>(regex: &Regex, groups: &Captures<'a>, replacement: &'a str) ->
 
 /// `LIKE`, with a pattern that may differ from row to row.
 pub fn like_any_pattern(text: Expr, pattern: Expr, escape: Option<String>, is_case_sensitive: bool) -> Result<Expr> {
-    let clock = &super::Clock { zone: ogham_types::time::Zone::UTC, now_ms: 0 };
-    let args = Args { args: vec![text, pattern, Expr::literal(escape), Expr::literal(is_case_sensitive)], clock };
+    let environment = &super::Environment::in_utc(Default::default());
+    let args = Args { args: vec![text, pattern, Expr::literal(escape), Expr::literal(is_case_sensitive)], environment };
     args.with_varying("like", &[1, 2, 3], Type::Boolean, |args| {
         like(args.get(0), args.text(1)?, args.optional_text(2)?, args.constant(3)?.as_bool() == Some(true))
     })

@@ -112,7 +112,7 @@ impl Args<'_> {
             return bind(self);
         }
         let types: Vec<Type> = self.args.iter().map(|arg| arg.ty().single()).collect();
-        let clock = self.clock.clone();
+        let environment = self.environment.clone();
         let kernel = Kernel::new(name, move |columns| {
             let (mut results, mut places) = (Vec::new(), vec![(0, 0); columns[0].len()]);
             for members in group_rows(columns, settings) {
@@ -123,7 +123,7 @@ impl Args<'_> {
                         Expr::column(index, ty)
                     }
                 };
-                let args = Args { args: types.iter().enumerate().map(argument).collect(), clock: &clock };
+                let args = Args { args: types.iter().enumerate().map(argument).collect(), environment: &environment };
                 let indices = UInt64Array::from_iter_values(members.iter().map(|&row| row as u64));
                 for (place, &row) in members.iter().enumerate() {
                     places[row] = (results.len(), place);
@@ -134,7 +134,7 @@ impl Args<'_> {
             let results: Vec<&dyn Array> = results.iter().map(|result| result.as_ref()).collect();
             Ok(if results.is_empty() { new_empty_array(&ty.arrow()) } else { interleave(&results, &places)? })
         });
-        Ok(kernel.with_settings(format!("varying {:?}", self.clock.zone)).call(self.args.clone(), ty))
+        Ok(kernel.with_settings(format!("varying {:?}", self.environment.zone)).call(self.args.clone(), ty))
     }
 }
 

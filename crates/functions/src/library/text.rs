@@ -1,17 +1,15 @@
 //! Functions that measure, cut and search strings. Lengths and places count UTF-16 code units, as in Druid.
 
-use std::cmp::Ordering;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BooleanArray, Int64Array, StringArray};
+use arrow::array::{AsArray, Int64Array, StringArray};
 use arrow::compute::kernels::concat_elements::concat_elements_utf8_many;
-use ogham_types::number::parse_double;
-use ogham_types::{Error, Result, Type};
+use ogham_types::{Error, LookupTable, Result, Type};
 
 pub use super::pattern::{contains, like, matches};
 use super::rows::{Row, build_text, row_kernel};
 use super::{Args, Definition, text_kernel};
-use crate::{Comparison, Expr, Kernel};
+use crate::{Expr, Kernel};
 
 pub(super) const FUNCTIONS: &[Definition] = &[
     Definition {
@@ -198,74 +196,11 @@ pub fn starts_with(text: Expr, prefix: &str) -> Result<Expr> {
     matches(text, &format!("^{}", regex::escape(prefix)))
 }
 
-/// The value that the map has for the text, or null.
-pub fn mapped(text: Expr, map: std::collections::BTreeMap<String, Option<String>>) -> Expr {
-    let settings = format!("{map:?}");
-    text_kernel::<StringArray, _>("lookup", move |key| map.get(key)?.clone())
-        .with_settings(settings)
-        .call(vec![text], Type::String)
-}
-
-/// Text that sorts as the original does when runs of digits count as numbers, and letter case does not count.
-fn alphanumeric_key(text: &str) -> String {
-    let chars: Vec<char> = text.to_lowercase().chars().collect();
-    let run = |run: &[char]| {
-        let run = String::from_iter(run);
-        let digits = run.trim_start_matches('0');
-        match run.starts_with(|char: char| char.is_ascii_digit()) {
-            true => format!("1{:08x}{digits}{:08x}", digits.len(), run.len()),
-            false => format!("2{run}\0"),
-        }
-    };
-    chars.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(run).collect()
-}
-
-/// Druid's ways to order strings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SortOrder {
-    Lexicographic,
-    /// Text that is no number comes first.
-    Numeric,
-    Alphanumeric,
-    Strlen,
-}
-
-impl SortOrder {
-    /// Expressions whose values, compared one after another, put the strings in this order.
-    pub fn keys(self, text: Expr) -> Result<Vec<Expr>> {
-        let text = text.cast(Type::String)?;
-        let length = || text_kernel::<Int64Array, _>("length", |text| Some(utf16_len(text) as i64));
-        Ok(match self {
-            Self::Lexicographic => vec![text],
-            Self::Numeric => vec![text.clone().cast(Type::Double)?, text],
-            Self::Alphanumeric => vec![
-                text_kernel::<StringArray, _>("alphanumeric", |text| Some(alphanumeric_key(text)))
-                    .call(vec![text.clone()], Type::String),
-                text,
-            ],
-            Self::Strlen => vec![length().call(vec![text.clone()], Type::Long), text],
-        })
-    }
-
-    pub fn compare(self, text: Expr, comparison: Comparison, bound: &str) -> Result<Expr> {
-        let text = text.cast(Type::String)?;
-        if self == Self::Lexicographic {
-            return text.compare(comparison, Expr::literal(bound));
-        }
-        let (settings, bound) = (format!("{self:?} {comparison:?} {bound}"), bound.to_owned());
-        let test = move |text: &str| Some(comparison.holds(self.ordering(text, &bound)));
-        Ok(text_kernel::<BooleanArray, _>("ordered", test).with_settings(settings).call(vec![text], Type::Boolean))
-    }
-
-    fn ordering(self, a: &str, b: &str) -> Ordering {
-        match (self, a.parse::<i64>(), b.parse::<i64>()) {
-            (Self::Numeric, Ok(a), Ok(b)) => a.cmp(&b),
-            (Self::Numeric, ..) => match (parse_double(a), parse_double(b)) {
-                (None, None) => a.cmp(b),
-                (a, b) => a.partial_cmp(&b).unwrap_or(Ordering::Equal),
-            },
-            (Self::Alphanumeric, ..) => alphanumeric_key(a).cmp(&alphanumeric_key(b)),
-            _ => (utf16_len(a), a).cmp(&(utf16_len(b), b)),
-        }
-    }
+/// The value that the table has for the text, or null.
+pub fn looked_up(text: Expr, table: Arc<LookupTable>) -> Expr {
+    let settings = format!("{:p}", Arc::as_ptr(&table));
+    let kernel = Kernel::new("lookup", move |args| {
+        Ok(Arc::new(StringArray::from_iter(args[0].as_string::<i32>().iter().map(|key| table.get(key?)))))
+    });
+    kernel.with_settings(settings).call(vec![text], Type::String)
 }

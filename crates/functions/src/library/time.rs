@@ -16,14 +16,14 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         parameters: "",
         summary: "The time at which the query started.",
         example: ("CURRENT_TIMESTAMP > TIMESTAMP '2020-01-01 00:00:00'", "true"),
-        bind: |args| Ok(Expr::timestamp(args.clock.now_ms)),
+        bind: |args| Ok(Expr::timestamp(args.environment.now_ms)),
     },
     Definition {
         names: &["CURRENT_DATE"],
         parameters: "",
         summary: "The day on which the query started, in its time zone.",
         example: ("CURRENT_DATE <= CURRENT_TIMESTAMP", "true"),
-        bind: |args| cast_in_zone(Expr::timestamp(args.clock.now_ms), Type::Date, &args.clock.zone),
+        bind: |args| cast_in_zone(Expr::timestamp(args.environment.now_ms), Type::Date, &args.environment.zone),
     },
     Definition {
         names: &["TIME_FLOOR"],
@@ -52,7 +52,7 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         parameters: "unit, time",
         summary: "Rounds down to the start of a unit, from `millisecond` to `millennium`.",
         example: ("DATE_TRUNC('week', TIMESTAMP '2024-05-01 10:20:00')", r#""2024-04-29T00:00:00.000Z""#),
-        bind: |args| Ok(floor(args.of_type(1, Type::Timestamp)?, of_unit(args.text(0)?, &args.clock.zone)?)),
+        bind: |args| Ok(floor(args.of_type(1, Type::Timestamp)?, of_unit(args.text(0)?, &args.environment.zone)?)),
     },
     Definition {
         names: &["TIME_SHIFT"],
@@ -75,7 +75,7 @@ pub(super) const FUNCTIONS: &[Definition] = &[
                 args.of_type(2, Type::Timestamp)?,
                 Period::of_unit(args.text(0)?)?,
                 args.get(1),
-                args.clock.zone.clone(),
+                args.environment.zone.clone(),
             )
         },
     },
@@ -110,7 +110,9 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         parameters: "time, interval",
         summary: "Whether a time lies in an ISO 8601 interval, which leaves out its end.",
         example: ("TIME_IN_INTERVAL(TIMESTAMP '2024-05-02 00:00:00', '2024-05-01/P1D')", "false"),
-        bind: |args| args.of_type(0, Type::Timestamp)?.is_within(&[Interval::parse(args.text(1)?, &args.clock.zone)?]),
+        bind: |args| {
+            args.of_type(0, Type::Timestamp)?.is_within(&[Interval::parse(args.text(1)?, &args.environment.zone)?])
+        },
     },
     Definition {
         names: &["MILLIS_TO_TIMESTAMP"],

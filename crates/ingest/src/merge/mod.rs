@@ -138,7 +138,7 @@ fn shape_of(inputs: &Inputs, rule: &MergeRule) -> Result<Shape> {
     let specs = rule
         .rollup
         .as_ref()
-        .map(|rollup| crate::schema::metrics(&Node::root(rollup), &mut Vec::new()))
+        .map(|rollup| crate::metric::metrics(&Node::root(rollup), &mut Vec::new()))
         .transpose()?
         .unwrap_or_default();
     let metric = |column: &Column| {

@@ -20,8 +20,8 @@ use self::spec::{Heading, SupervisorSpec};
 use self::status::{State, Status};
 use crate::ledger::Ledger;
 use crate::realtime::Realtime;
-use crate::secrets::{masked, unmask};
 use crate::tasks::Submitted;
+use ogham_input::secrets::{masked, unmask};
 
 #[derive(Default)]
 pub(crate) struct Supervisors {

@@ -224,7 +224,8 @@ impl Session<'_> {
         let (Realtime { store, threads, .. }, spec) = (self.realtime, self.spec);
         let (fields, timeline) = (spec.schema.fields(), store.timeline(&spec.schema.datasource));
         let task_start_ms = now_ms() - (now_ms() - self.started_ms).rem_euclid(spec.task_duration_ms);
-        let conversion = Conversion::new(&spec.schema, &timeline.columns, spec.accepted_times(task_start_ms));
+        let conversion =
+            Conversion::new(&spec.schema, &timeline.columns, spec.accepted_times(task_start_ms), store.lookups());
         let part = |start: usize| {
             let mut batches = Vec::new();
             let visit = &mut |records| convert(records, &conversion).map(|converted| batches.push(converted));

@@ -31,8 +31,9 @@ pub struct Message {
     pub timestamp_ms: Option<i64>,
     pub key: Option<Range<usize>>,
     pub headers: Vec<(String, Option<Range<usize>>)>,
-    /// Empty for a tombstone.
     pub value: Range<usize>,
+    /// Whether it has no value, as opposed to an empty one.
+    pub is_tombstone: bool,
 }
 
 /// A topic's partition, or a stream's shard.

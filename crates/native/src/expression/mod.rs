@@ -2,17 +2,25 @@
 
 mod syntax;
 
-use ogham_functions::library::{self, Clock, json};
-use ogham_functions::{Arithmetic, Comparison, Expr, Lambda};
-use ogham_types::time::{Zone, now_ms};
-use ogham_types::{Error, Result, Type};
+use ogham_functions::library::{self, Environment, json};
+use ogham_functions::{Arithmetic, Comparison, Expr, Lambda, sketch};
+use ogham_sketches::Recipe;
+use ogham_types::{Error, Lookups, Result, SketchKind, Type};
 
 use self::syntax::Syntax;
 pub use self::syntax::type_named;
 
+/// Gives the names that an element of an array brings into scope.
+type Bindings<'a> = &'a dyn Fn(&Expr) -> Result<Vec<(String, Expr)>>;
+
 /// Parameters stand in a lambda's body as columns, numbered from here.
 const PARAMETERS: usize = 1 << 30;
 const MAX_NODES: usize = 500_000;
+
+/// The operators and functions that are bound here, and not by the library.
+const OWN_NAMES: &str = "+ - * / % ! && || == != < <= > >= cast isnull notnull istrue isfalse nottrue notfalse notdistinctfrom \
+    isdistinctfrom if case_searched case_simple like strpos map cartesian_map filter any all fold cartesian_fold subtract_months \
+    hyper_unique hyper_unique_add hyper_unique_estimate hyper_unique_round_estimate bloom_filter bloom_filter_add";
 
 /// Where the native name is not SQL's.
 const SQL_NAMES: [(&str, &str); 25] = [
@@ -49,7 +57,7 @@ pub struct Expression(Syntax);
 struct Binder<'a> {
     column: &'a dyn Fn(&str) -> Expr,
     parameters: Vec<(String, Expr)>,
-    clock: Clock,
+    environment: Environment,
     nodes_left: usize,
 }
 
@@ -73,29 +81,55 @@ impl Expression {
     }
 
     /// As in Druid, a function of strings that is given an array column applies to each element.
-    pub fn bind(&self, column: &dyn Fn(&str) -> Expr) -> Result<Expr> {
+    pub fn bind(&self, column: &dyn Fn(&str) -> Expr, lookups: &Lookups) -> Result<Expr> {
         let bind = |column: &dyn Fn(&str) -> Expr| {
-            let clock = Clock { zone: Zone::UTC, now_ms: now_ms() };
-            Binder { column, parameters: Vec::new(), clock, nodes_left: MAX_NODES }.value(&self.0)
+            let environment = Environment::in_utc(lookups.clone());
+            Binder { column, parameters: Vec::new(), environment, nodes_left: MAX_NODES }.value(&self.0)
         };
         bind(column).or_else(|error| bind(&|name| as_values(column(name))).map_err(|_| error))
     }
 
-    /// Folds an array with this as the body. `names` are those of the element and of the result so far.
-    pub(crate) fn fold(self, names: Vec<String>, array: Expr, start: Expr) -> Result<Expr> {
-        // These two names stand for the arguments, and for no column.
-        let args =
-            vec![Syntax::Lambda(names, Box::new(self.0)), Syntax::Name(String::new()), Syntax::Name("\0".into())];
-        Self(Syntax::Call("fold".into(), args)).bind(&|name| match name {
-            "" => array.clone(),
-            "\0" => start.clone(),
-            _ => Expr::NULL,
-        })
+    /// Folds an array with this as the body. `names` gives what each name stands for, in terms of the element.
+    pub(crate) fn fold(
+        &self,
+        array: Expr,
+        names: Bindings,
+        (accumulator, start): (&str, Expr),
+        lookups: &Lookups,
+    ) -> Result<Expr> {
+        let element = Expr::column(PARAMETERS - 2, array.ty().element().expect("it is an array"));
+        let (names, so_far) = (names(&element)?, |ty| Expr::column(PARAMETERS - 1, ty));
+        let named =
+            |name: &str| names.iter().find(|(known, _)| known == name).map_or(Expr::NULL, |(_, value)| value.clone());
+        let body = |ty| self.bind(&|name| if name == accumulator { so_far(ty) } else { named(name) }, lookups);
+        let ty = start.ty().unify(body(start.ty())?.ty()).unwrap_or(start.ty()).single();
+        Ok(Lambda::new(&[element, so_far(ty)], &body(ty)?.cast(ty)?.over_values()?).fold(vec![array], start.cast(ty)?))
     }
 
-    pub fn bind_test(&self, column: &dyn Fn(&str) -> Expr) -> Result<Expr> {
-        truth(self.bind(column)?)
+    pub fn bind_test(&self, column: &dyn Fn(&str) -> Expr, lookups: &Lookups) -> Result<Expr> {
+        truth(self.bind(column, lookups)?)
     }
+
+    /// Refuses a function that does not exist, whatever the types of the columns may be.
+    pub fn check_names(&self) -> Result<()> {
+        fn check(syntax: &Syntax) -> Result<()> {
+            match syntax {
+                Syntax::Call(name, args) if OWN_NAMES.split_whitespace().any(|own| own == name) => {
+                    args.iter().try_for_each(check)
+                }
+                Syntax::Call(name, args) => {
+                    library::kind_of(sql_name(name)).and_then(|_| args.iter().try_for_each(check))
+                }
+                Syntax::Cast(inner, _) | Syntax::Lambda(_, inner) => check(inner),
+                Syntax::Literal(_) | Syntax::Name(_) => Ok(()),
+            }
+        }
+        check(&self.0)
+    }
+}
+
+fn sql_name(name: &str) -> &str {
+    SQL_NAMES.iter().find(|(native, _)| *native == name).map_or(name, |(_, sql)| sql)
 }
 
 /// An array as a multi-value string. Anything else stays as it is.
@@ -148,7 +182,7 @@ impl Binder<'_> {
                 .ok_or_else(|| Error::invalid(format!("the last argument of {name} must be text in quotes")))
         };
         let plus = |expr: Expr, step: i64| expr.cast(Type::Long)?.arithmetic(Arithmetic::Add, Expr::literal(step));
-        let sql = |name, args| library::call(name, args, &self.clock);
+        let sql = |name, args| library::call(name, args, &self.environment);
         let comparisons = [
             ("==", Comparison::Equal),
             ("<", Comparison::Less),
@@ -203,7 +237,22 @@ impl Binder<'_> {
             ("json_value", 3) => json::value_at(first, second, type_named(&text(&args[2])?)?),
             // With no type given, a value keeps the one that it has.
             ("json_value", 2) => json::value_at(first, second, Type::Json),
-            _ => sql(SQL_NAMES.iter().find(|(native, _)| *native == name).map_or(name, |(_, sql)| sql), args),
+            ("subtract_months", 3) => {
+                let environment =
+                    Environment { zone: ogham_types::time::Zone::parse(&text(&args[2])?)?, ..self.environment.clone() };
+                library::call("TIMESTAMPDIFF", vec![Expr::literal("MONTH"), second, first], &environment)
+            }
+            ("hyper_unique", 0) => Ok(sketch::empty(&Recipe::of(SketchKind::HyperUnique))),
+            ("hyper_unique_add", 2) => sketch::with_value(SketchKind::HyperUnique, first, second),
+            ("hyper_unique_estimate" | "hyper_unique_round_estimate", 1) => {
+                first.into_sketch(SketchKind::HyperUnique)?.estimate(name.contains("round"))
+            }
+            ("bloom_filter", 1) => {
+                let entries = first.as_literal().and_then(|entries| entries.as_long()).unwrap_or(0);
+                Ok(sketch::empty(&Recipe::of(SketchKind::Bloom).with_size(Some(entries))?))
+            }
+            ("bloom_filter_add", 2) => sketch::with_value(SketchKind::Bloom, first, second),
+            _ => sql(sql_name(name), args),
         }
     }
 
@@ -238,7 +287,8 @@ impl Binder<'_> {
             ("filter", _) => Ok(lambda(truth(body)?)?.filter(arrays[0].clone())),
             ("any" | "all", _) => {
                 let results = lambda(truth(body)?.is_true())?.map(arrays);
-                let has = library::call("ARRAY_CONTAINS", vec![results, Expr::literal(name == "any")], &self.clock)?;
+                let has =
+                    library::call("ARRAY_CONTAINS", vec![results, Expr::literal(name == "any")], &self.environment)?;
                 Ok(if name == "any" { has.is_true() } else { has.negated().is_true() })
             }
             ("fold" | "cartesian_fold", Some(start)) => {

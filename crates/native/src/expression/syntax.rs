@@ -32,6 +32,11 @@ pub fn parse(text: &str) -> Result<Syntax> {
 /// Reads `LONG`, `ARRAY<STRING>`, `DOUBLE_ARRAY`, `COMPLEX<json>` and the like.
 pub fn type_named(name: &str) -> Result<Type> {
     let upper = name.to_ascii_uppercase();
+    if let Some(kind) =
+        upper.strip_prefix("COMPLEX<").and_then(|rest| ogham_types::SketchKind::named(rest.strip_suffix('>')?))
+    {
+        return Ok(Type::Sketch(kind));
+    }
     let element = upper.strip_prefix("ARRAY<").and_then(|rest| rest.strip_suffix('>')).or(upper.strip_suffix("_ARRAY"));
     let plain = [Type::String, Type::Long, Type::Float, Type::Double, Type::Json];
     let found = plain.into_iter().find(|ty| ty.native_name().eq_ignore_ascii_case(element.unwrap_or(&upper)));

@@ -214,6 +214,35 @@ mod tests {
         assert_eq!(start_of("1969-05-10", "P3M", None, "UTC"), "1969-04-01T00:00:00.000Z");
     }
 
+    #[test]
+    fn buckets_tile_time_across_every_change_of_clocks_in_every_zone() {
+        let periods =
+            ["PT15M", "PT1H", "PT6H", "P1D", "P1W", "P1M", "P1DT12H"].map(|text| Period::parse(text).unwrap());
+        let mut changes = 0;
+        for name in jiff::tz::db().available() {
+            let zone = Zone::parse(name.as_str()).unwrap();
+            let granularities = periods.map(|period| Granularity::new(period, None, zone.clone()).unwrap());
+            let rules = jiff::tz::TimeZone::get(name.as_str()).unwrap();
+            let instants = rules.following(jiff::Timestamp::MIN).map(|change| change.timestamp().as_millisecond());
+            // After 2037 the last rule only repeats.
+            for change in instants.take_while(|&change| change < 2_145_916_800_000) {
+                changes += 1;
+                for granularity in &granularities {
+                    for instant in [change - 1, change, change + 31 * MINUTE_MS] {
+                        let bucket = granularity.bucket(instant);
+                        let tiles = bucket.contains(instant)
+                            && granularity.bucket(bucket.start) == bucket
+                            && granularity.bucket(bucket.end - 1) == bucket
+                            && granularity.bucket(bucket.start - 1).end == bucket.start
+                            && granularity.bucket(bucket.end).start == bucket.end;
+                        assert!(tiles, "{name} at {instant}: {bucket:?} of {:?}", granularity.buckets);
+                    }
+                }
+            }
+        }
+        assert!(changes > 20_000, "only {changes} changes were found");
+    }
+
     proptest! {
         #[test]
         fn buckets_hold_their_instants_and_tile_time(

@@ -6,16 +6,10 @@
 //! The payload is 1,024 bytes, with the even register in the upper half of each. A sketch with few registers in use
 //! has triples instead: a byte's position in the dense form (u16) and the byte. Integers are big-endian.
 
-use std::sync::Arc;
-
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Float64Array};
-use arrow::buffer::NullBuffer;
-use arrow::datatypes::{DataType, Int64Type};
 use murmur3::murmur3_x64_128_of_slice;
-use ogham_types::{Error, Result, Type};
+use ogham_types::{Result, SketchKind};
 
-use super::{Accumulator, Groups, flattened};
-use crate::{Expr, Kernel, cast_array};
+use crate::{Encoding, Item, Sketch};
 
 const REGISTERS: usize = 2048;
 const HEADER_BYTES: usize = 7;
@@ -23,23 +17,30 @@ const DENSE_BYTES: usize = HEADER_BYTES + REGISTERS / 2;
 const SPARSE_LIMIT: usize = 128;
 const NIBBLE_MAX: u8 = 15;
 
-#[derive(Clone)]
-enum Sketch {
+pub(crate) struct HyperUnique {
+    /// Druid's `cardinality` hashes strings as UTF-16, and its ingestion as UTF-8.
+    encoding: Encoding,
+    registers: Registers,
+}
+
+enum Registers {
     /// Registers and their ranks, in order of register.
     Sparse(Vec<(u16, u8)>),
     Dense(Box<[u8; REGISTERS]>),
 }
 
-impl Sketch {
+/// A rank above the 16 bits of a register. Druid takes that from the hash's last two bytes, and the rank from its first
+/// eight.
+pub(crate) fn hash(item: Item, encoding: Encoding) -> Option<u32> {
+    let hash = item.with_bytes(encoding, |bytes| murmur3_x64_128_of_slice(bytes, 0))?;
+    let register = ((hash >> 112) as u16).swap_bytes() % REGISTERS as u16;
+    Some(((hash as u64).trailing_zeros() + 1).min(64) << 16 | u32::from(register))
+}
+
+impl Registers {
     const EMPTY: Self = Self::Sparse(Vec::new());
 
-    fn add_bytes(&mut self, value: &[u8]) {
-        let hash = murmur3_x64_128_of_slice(value, 0);
-        // Druid takes the register from the hash's last two bytes, and the rank from its first eight.
-        let register = ((hash >> 112) as u16).swap_bytes() % REGISTERS as u16;
-        self.raise(register, ((hash as u64).trailing_zeros() + 1).min(64) as u8);
-    }
-
+    #[inline]
     fn raise(&mut self, register: u16, rank: u8) {
         match self {
             _ if rank == 0 => {}
@@ -60,7 +61,7 @@ impl Sketch {
     }
 
     fn merge_bytes(&mut self, bytes: &[u8]) -> Result<()> {
-        let malformed = || Error::invalid("a hyperUnique sketch is malformed");
+        let malformed = || crate::malformed(SketchKind::HyperUnique, "its header or a position is wrong");
         let Some((&[1, offset, _, _, overflow, high, low], payload)) = bytes.split_first_chunk() else {
             return Err(malformed());
         };
@@ -130,86 +131,34 @@ impl Sketch {
     }
 }
 
-/// How many distinct values a sketch has seen, as a double, or rounded to a long.
-pub fn estimate(sketch: Expr, is_rounded: bool) -> Result<Expr> {
-    let kernel = Kernel::new("hyper_unique_estimate", move |args| {
-        let estimate = |bytes: Option<&[u8]>| {
-            let mut sketch = Sketch::EMPTY;
-            bytes.map(|bytes| sketch.merge_bytes(bytes)).transpose()?;
-            Ok(if is_rounded { sketch.estimate().round() } else { sketch.estimate() })
-        };
-        Ok(Arc::new(Float64Array::from(args[0].as_binary::<i32>().iter().map(estimate).collect::<Result<Vec<_>>>()?)))
-    });
-    let estimate =
-        kernel.with_settings(is_rounded.to_string()).call(vec![sketch.cast(Type::HyperUnique)?], Type::Double);
-    estimate.cast(if is_rounded { Type::Long } else { Type::Double })
+pub(crate) fn estimate(bytes: &[u8]) -> Result<f64> {
+    let mut registers = Registers::EMPTY;
+    registers.merge_bytes(bytes).map(|()| registers.estimate())
 }
 
-pub struct Sketches {
-    /// Druid's `cardinality` hashes strings as UTF-16, and its ingestion as UTF-8.
-    hashes_utf16: bool,
-    sketches: Vec<Sketch>,
-    heap_bytes: usize,
-}
-
-impl Sketches {
-    pub fn new(hashes_utf16: bool) -> Self {
-        Self { hashes_utf16, sketches: Vec::new(), heap_bytes: 0 }
-    }
-
-    fn add(&mut self, values: &ArrayRef, groups: Groups, keep: Option<&NullBuffer>) -> Result<()> {
-        let values = &match values.data_type() {
-            DataType::Float32 => cast_array(values, Type::Float, Type::Double)?,
-            DataType::Boolean => cast_array(values, Type::Boolean, Type::Long)?,
-            _ => values.clone(),
-        };
-        let (mut outcome, mut units) = (Ok(()), Vec::new());
-        groups.for_each(keep, |row, group| {
-            let sketch = &mut self.sketches[group];
-            self.heap_bytes -= sketch.size_bytes();
-            match values.data_type() {
-                DataType::Binary if outcome.is_ok() => {
-                    outcome = sketch.merge_bytes(values.as_binary::<i32>().value(row))
-                }
-                DataType::Utf8 if self.hashes_utf16 => {
-                    units.clear();
-                    units.extend(values.as_string::<i32>().value(row).encode_utf16().flat_map(u16::to_le_bytes));
-                    sketch.add_bytes(&units);
-                }
-                DataType::Utf8 => sketch.add_bytes(values.as_string::<i32>().value(row).as_bytes()),
-                DataType::Int64 => sketch.add_bytes(&values.as_primitive::<Int64Type>().value(row).to_le_bytes()),
-                DataType::Float64 => {
-                    sketch.add_bytes(&values.as_primitive::<arrow::datatypes::Float64Type>().value(row).to_le_bytes())
-                }
-                _ => {}
-            }
-            self.heap_bytes += sketch.size_bytes();
-        });
-        outcome
+impl HyperUnique {
+    pub fn new(encoding: Encoding) -> Self {
+        Self { encoding, registers: Registers::EMPTY }
     }
 }
 
-impl Accumulator for Sketches {
-    fn resize(&mut self, groups: usize) {
-        self.sketches.resize(groups, Sketch::EMPTY);
+impl Sketch for HyperUnique {
+    #[inline]
+    fn add(&mut self, item: Item) {
+        if let Some(hash) = if let Item::Hash(hash) = item { Some(hash) } else { hash(item, self.encoding) } {
+            self.registers.raise(hash as u16, (hash >> 16) as u8);
+        }
     }
 
-    fn update(&mut self, groups: Groups, args: &[ArrayRef], keep: Option<&NullBuffer>) -> Result<()> {
-        args.iter()
-            .try_for_each(|arg| flattened(arg, groups, keep, |values, groups, keep| self.add(values, groups, keep)))
+    fn merge(&mut self, bytes: &[u8]) -> Result<()> {
+        self.registers.merge_bytes(bytes)
     }
 
-    fn merge(&mut self, groups: &[u32], state: &ArrayRef) -> Result<()> {
-        self.add(state, Groups::Each(groups), state.nulls())
-    }
-
-    fn finish(&self, groups: &[u32]) -> Result<ArrayRef> {
-        Ok(Arc::new(BinaryArray::from_iter_values(
-            groups.iter().map(|&group| self.sketches[group as usize].to_bytes()),
-        )))
+    fn to_bytes(&self) -> Vec<u8> {
+        self.registers.to_bytes()
     }
 
     fn size_bytes(&self) -> usize {
-        self.sketches.capacity() * size_of::<Sketch>() + self.heap_bytes
+        size_of::<Self>() + self.registers.size_bytes()
     }
 }

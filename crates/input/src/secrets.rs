@@ -18,16 +18,21 @@ const SECRET_WORDS: [&str; 11] = [
     "api-key",
 ];
 /// The keys that say where a spec's secrets are sent.
-const ADDRESS_KEYS: [&str; 5] = ["bootstrap.servers", "security.protocol", "url", "urls", "endpoint"];
+const ADDRESS_KEYS: [&str; 7] =
+    ["bootstrap.servers", "security.protocol", "url", "urls", "endpoint", "uri", "connectURI"];
+/// These hold the names of environment variables, and users' data.
+const PLAIN_KEYS: [&str; 3] = ["variables", "data", "map"];
 
-/// Hides the value of each key that is named like a secret, and the login in each URL.
-pub(crate) fn masked(json: &Json) -> Json {
+fn is_secret(name: &str) -> bool {
+    let name = name.to_lowercase();
+    SECRET_WORDS.iter().any(|word| name.contains(word)) || name.ends_with("signature")
+}
+
+/// Hides the value of each key that is named like a secret, and the login and such parameters in each URL.
+pub fn masked(json: &Json) -> Json {
     let entry = |(key, value): (&String, &Json)| {
-        let name = key.to_lowercase();
-        // These hold the names of environment variables, and users' data.
-        let is_plain = matches!(key.as_str(), "variables" | "data")
-            || value["type"] == "environment" && value["variable"].is_string();
-        let is_secret = SECRET_WORDS.iter().any(|word| name.contains(word));
+        let is_plain =
+            PLAIN_KEYS.contains(&key.as_str()) || value["type"] == "environment" && value["variable"].is_string();
         (
             key.clone(),
             if is_plain {
@@ -39,7 +44,7 @@ pub(crate) fn masked(json: &Json) -> Json {
                 let shown =
                     |name: &String| if headers[name].is_string() { MASK.into() } else { masked(&headers[name]) };
                 headers.keys().map(|name| (name.clone(), shown(name))).collect()
-            } else if is_secret {
+            } else if is_secret(key) {
                 MASK.into()
             } else {
                 masked(value)
@@ -49,24 +54,29 @@ pub(crate) fn masked(json: &Json) -> Json {
     match json {
         Json::Object(entries) => Json::Object(entries.iter().map(entry).collect()),
         Json::Array(items) => items.iter().map(masked).collect(),
-        Json::String(text)
-            if let Some((scheme, rest)) = text.split_once("://")
-                && let Some((_, host)) = rest.rsplit_once('@') =>
-        {
-            format!("{scheme}://{MASK}@{host}").into()
+        Json::String(text) if let Some((scheme, rest)) = text.split_once("://") => {
+            let rest = rest.rsplit_once('@').map_or(rest.to_owned(), |(_, host)| format!("{MASK}@{host}"));
+            let parameter = |part: &str| match part.split_once('=') {
+                Some((name, _)) if is_secret(name) => {
+                    format!("{name}={MASK}{}", if part.ends_with('&') { "&" } else { "" })
+                }
+                _ => part.to_owned(),
+            };
+            format!("{scheme}://{}", rest.split_inclusive(['?', '&']).map(parameter).collect::<String>()).into()
         }
         other => other.clone(),
     }
 }
 
 /// Puts the stored secrets back where a spec has the mask, provided that they would go to the same addresses.
-pub(crate) fn unmask(json: &mut Json, stored: Option<&Json>) -> Result<()> {
+pub fn unmask(json: &mut Json, stored: Option<&Json>) -> Result<()> {
     let usable = stored.filter(|stored| addresses(&masked(stored)) == addresses(&masked(json)));
     restore(json, usable.unwrap_or(&Json::Null), "spec")
 }
 
 fn restore(json: &mut Json, stored: &Json, key: &str) -> Result<()> {
     match json {
+        _ if PLAIN_KEYS.contains(&key) => Ok(()),
         Json::Object(entries) => entries.iter_mut().try_for_each(|(key, value)| restore(value, &stored[key], key)),
         Json::Array(items) => {
             items.iter_mut().enumerate().try_for_each(|(index, item)| restore(item, &stored[index], key))
