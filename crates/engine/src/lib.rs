@@ -8,6 +8,7 @@ mod facts;
 mod grouping;
 mod joining;
 mod lower;
+mod small_joins;
 mod sorting;
 mod source;
 mod spill;
@@ -106,6 +107,16 @@ impl Engine {
 }
 
 impl QuerySession {
+    fn run_fused(&self, plan: &Plan) -> Result<Batches> {
+        let mut batches = self.start(plan, Fusion::Full)?;
+        // The fused scan keeps its groups in memory. If they do not fit, the grouping that spills takes over.
+        if matches!(batches.peek(), Some(Err(Error { kind: ErrorKind::OutOfMemory, .. }))) {
+            drop(batches);
+            batches = self.start(plan, Fusion::RowsOnly)?;
+        }
+        Ok(Box::new(batches))
+    }
+
     fn start(&self, plan: &Plan, fusion: Fusion) -> Result<std::iter::Peekable<Batches>> {
         let operator =
             Lowering { engine: &self.engine, cancel: &self.cancel, context: &self.context, fusion, work: &self.work }
@@ -165,13 +176,11 @@ impl Session for QuerySession {
     }
 
     fn run(&self, plan: &Plan) -> Result<Batches> {
-        let mut batches = self.start(plan, if self.context.uses_pushdown { Fusion::Full } else { Fusion::None })?;
-        // The fused scan keeps its groups in memory. If they do not fit, the grouping that spills takes over.
-        if self.context.uses_pushdown && matches!(batches.peek(), Some(Err(Error { kind: ErrorKind::OutOfMemory, .. })))
-        {
-            drop(batches);
-            batches = self.start(plan, Fusion::RowsOnly)?;
+        if !self.context.uses_pushdown {
+            return Ok(Box::new(self.start(plan, Fusion::None)?));
         }
-        Ok(Box::new(batches))
+        let inlined =
+            plan.has_joins().then(|| plan.clone().replace_joins(&|join| self.inline_if_small(join))).transpose()?;
+        self.run_fused(inlined.as_ref().unwrap_or(plan))
     }
 }

@@ -9,7 +9,7 @@ use datafusion_physical_plan::limit::GlobalLimitExec;
 use futures::{StreamExt, TryStreamExt};
 use ogham_functions::{Expr, flatten, true_rows};
 use ogham_plan::{Plan, QueryContext, SortKey, Work};
-use ogham_scan::{TimeOrder, Top};
+use ogham_scan::{RowLimit, TimeOrder, Top};
 use ogham_types::{Batch, Cancel, Error, Result, Type, Value};
 
 use crate::step::{BATCH_ROWS, Operator, Step, arrow_types};
@@ -56,35 +56,23 @@ impl Lowering<'_> {
                 project(filter(stored, test), outputs)
             }
             Plan::Scan(scan) => {
-                let (order, limit) = wanted.and_then(|wanted| wanted.of_rows(&scan.outputs)).unzip();
-                self.fused_rows(scan, order.unwrap_or(TimeOrder::Any), limit)?
+                self.fused_rows(scan, wanted.map_or(RowLimit::None, |wanted| wanted.of_rows(&scan.outputs)))?
             }
             Plan::Values { types: columns, rows } => {
                 let column = |(index, &ty)| Value::to_array(rows.iter().map(|row: &Vec<Value>| &row[index]), ty);
                 let batch = Batch { columns: columns.iter().enumerate().map(column).collect(), rows: rows.len() };
                 Step::source("values", types(), move |_| Ok(std::iter::once(Ok(batch.clone()))))
             }
-            Plan::Filter { input, test } => filter(self.lower(input)?, test.clone()),
+            Plan::Filter { input, test } => match self.fused(input, test, wanted)? {
+                Some(groups) => groups,
+                None => filter(self.lower(input)?, test.clone()),
+            },
             Plan::Project { input, outputs } => {
                 project(self.lower_wanted(input, wanted.map(|wanted| wanted.below(outputs)))?, outputs.clone())
             }
-            Plan::Aggregate { keys, .. }
-                if !self.context.groups_multi_values && keys.iter().any(|key| key.ty() == Type::MultiString) =>
-            {
-                return Err(Error::invalid(
-                    "the query groups by a multi-value column, but [groupByEnableMultiValueUnnesting] is false",
-                ));
-            }
-            Plan::Aggregate { input, keys, aggregates } => match &**input {
-                Plan::Scan(scan) if self.fusion == Fusion::Full && !keys.iter().any(|key| key.ty().is_nested()) => self
-                    .fused_groups(
-                        scan,
-                        keys,
-                        aggregates,
-                        wanted.and_then(|wanted| wanted.of_groups(keys.len())),
-                        types(),
-                    )?,
-                _ => grouping::aggregate(self.lower(input)?, keys, aggregates, types())?,
+            Plan::Aggregate { input, keys, aggregates } => match self.fused(plan, &Expr::TRUE, wanted)? {
+                Some(groups) => groups,
+                None => grouping::aggregate(self.lower(input)?, keys, aggregates, types())?,
             },
             Plan::Sort { input, keys } => {
                 let count = wanted.filter(|wanted| wanted.key.is_none()).map(|wanted| wanted.count);
@@ -108,6 +96,35 @@ impl Lowering<'_> {
             }
         })
     }
+
+    /// If the plan groups a scan, and the scan can do that: the groups that pass a test.
+    fn fused(&self, plan: &Plan, test: &Expr, wanted: Option<Wanted>) -> Result<Option<Operator>> {
+        let Plan::Aggregate { input, keys, aggregates } = plan else { return Ok(None) };
+        if !self.context.groups_multi_values && keys.iter().any(|key| key.ty() == Type::MultiString) {
+            return Err(Error::invalid(
+                "the query groups by a multi-value column, but [groupByEnableMultiValueUnnesting] is false",
+            ));
+        }
+        let (Plan::Scan(scan), Fusion::Full) = (&**input, self.fusion) else { return Ok(None) };
+        if keys.iter().any(|key| key.ty().is_nested()) {
+            return Ok(None);
+        }
+        let of_results = |expr: &Expr| {
+            let reads_keys = (0..keys.len()).any(|key| expr.reads(key));
+            (!reads_keys).then(|| expr.substitute(&mut |index, ty| Expr::column(index - keys.len(), ty)))
+        };
+        let having = of_results(test);
+        let top = wanted.and_then(Wanted::into_top).filter(|top| having.is_some() && top.key.ty() != Type::String);
+        let top = top.and_then(|top| Some(Top { key: of_results(&top.key)?, ..top }));
+        let groups = self.fused_groups(
+            scan,
+            keys,
+            aggregates,
+            (having.clone().unwrap_or(Expr::TRUE), top),
+            arrow_types(plan.types()),
+        )?;
+        Ok(Some(if having.is_some() { groups } else { filter(groups, test.clone()) }))
+    }
 }
 
 impl Wanted {
@@ -117,20 +134,27 @@ impl Wanted {
         Self { key, ..self }
     }
 
-    fn of_rows(self, outputs: &[Expr]) -> Option<(TimeOrder, usize)> {
-        let Self { count, key, has_more_keys } = self.below(outputs);
-        let Some(key) = key else { return Some((TimeOrder::Any, count)) };
-        let is_time = key.expr.as_column() == Some(0) && !has_more_keys;
-        is_time.then_some((if key.is_descending { TimeOrder::Latest } else { TimeOrder::Earliest }, count))
+    fn of_rows(self, outputs: &[Expr]) -> RowLimit {
+        /// With more, finding which rows lead costs more than it saves.
+        const MAX_LEADERS: usize = 100_000;
+        let wanted = self.below(outputs);
+        let Self { count, has_more_keys, .. } = wanted;
+        match &wanted.key {
+            None => RowLimit::First(count, TimeOrder::Any),
+            Some(key) if key.expr.as_column() == Some(0) && !has_more_keys => {
+                RowLimit::First(count, if key.is_descending { TimeOrder::Latest } else { TimeOrder::Earliest })
+            }
+            _ => wanted
+                .into_top()
+                .filter(|_| count <= MAX_LEADERS)
+                .map_or(RowLimit::None, |top| RowLimit::Top { top, has_more_keys }),
+        }
     }
 
-    fn of_groups(self, key_count: usize) -> Option<Top> {
-        let key = self.key.filter(|key| key.has_nulls_first != key.is_descending)?;
-        Some(Top {
-            aggregate: key.expr.as_column()?.checked_sub(key_count)?,
-            is_descending: key.is_descending,
-            count: self.count,
-        })
+    fn into_top(self) -> Option<Top> {
+        let SortKey { expr: key, is_descending, has_nulls_first } = self.key?;
+        let is_ranked = key.ty().is_number() || key.ty().is_time() || key.ty() == Type::String;
+        is_ranked.then_some(Top { key, is_descending, has_nulls_first, count: self.count })
     }
 }
 

@@ -10,12 +10,15 @@ use ogham_functions::aggregate::Aggregate;
 use ogham_functions::library::json;
 use ogham_functions::{Expr, position_or_push};
 use ogham_plan::{Datasource, TableScan};
-use ogham_scan::{Grouping, Scan, SegmentSlice, TimeOrder, Top, Vocabulary, split_time_filter};
+use ogham_scan::{Grouping, RowLimit, Scan, SegmentSlice, Top, Vocabulary, split_time_filter};
+use ogham_storage::Store;
 use ogham_types::time::Interval;
 use ogham_types::{Column, Result};
 
 use crate::lower::Lowering;
 use crate::step::{Operator, Step, arrow_types, from_datafusion};
+
+const MAX_BACKLOG_BYTES: usize = 256 << 20;
 
 pub(crate) struct Snapshot(pub Arc<Timeline>);
 
@@ -50,7 +53,22 @@ impl Datasource for Snapshot {
     }
 }
 
-fn timeline_of(scan: &TableScan) -> &Timeline {
+/// Once a column with many strings has been grouped by, gives shared ids to its other segments, from the newest.
+fn read_ahead(store: &Arc<Store>, timeline: &Arc<Timeline>, vocabulary: &Vocabulary, columns: &[Column]) {
+    const MAX_SEGMENTS: usize = 200;
+    for column in vocabulary.unread_columns(columns.iter().map(|column| column.name.clone())) {
+        let (store, timeline, vocabulary) = (store.clone(), timeline.clone(), vocabulary.clone());
+        std::thread::spawn(move || {
+            let read = |record: &Arc<SegmentRecord>| {
+                vocabulary.read_ahead(&column, &*store.segment(&timeline.datasource, &record.description)?)
+            };
+            // A query that needs a segment will report what is wrong with it.
+            timeline.segments.iter().rev().take(MAX_SEGMENTS).all(|record| read(record).unwrap_or(false))
+        });
+    }
+}
+
+fn timeline_of(scan: &TableScan) -> &Arc<Timeline> {
     &(&*scan.datasource as &dyn Any).downcast_ref::<Snapshot>().expect("datasources come from the engine's session").0
 }
 
@@ -112,12 +130,15 @@ impl Lowering<'_> {
         Ok(Reading { timeline, scan: Scan { columns: Vec::new(), segments, filter, workers, cancel } })
     }
 
-    pub fn fused_rows(&self, table: &TableScan, order: TimeOrder, limit: Option<usize>) -> Result<Operator> {
+    pub fn fused_rows(&self, table: &TableScan, mut limit: RowLimit) -> Result<Operator> {
         let mut reading = self.open(table)?;
         let outputs: Vec<Expr> = table.outputs.iter().map(|output| reading.adopt(output)).collect();
+        if let RowLimit::Top { top, .. } = &mut limit {
+            top.key = reading.adopt(&top.key);
+        }
         let scan = reading.into_scan();
         Ok(Step::source("scan", arrow_types(outputs.iter().map(Expr::ty)), move |_| {
-            Ok(scan.clone().rows(outputs.clone(), order, limit))
+            Ok(scan.clone().rows(outputs.clone(), limit.clone()))
         }))
     }
 
@@ -129,7 +150,7 @@ impl Lowering<'_> {
         };
         let (filter, outputs) = (of_stored(&table.filter), table.outputs.iter().map(&mut of_stored).collect());
         let stored = TableScan { datasource: table.datasource.clone(), filter: Expr::TRUE, outputs: columns };
-        Ok((self.fused_rows(&stored, TimeOrder::Any, None)?, filter, outputs))
+        Ok((self.fused_rows(&stored, RowLimit::None)?, filter, outputs))
     }
 
     pub fn fused_groups(
@@ -137,7 +158,7 @@ impl Lowering<'_> {
         table: &TableScan,
         keys: &[Expr],
         aggregates: &[Aggregate],
-        top: Option<Top>,
+        (having, top): (Expr, Option<Top>),
         types: Vec<DataType>,
     ) -> Result<Operator> {
         let (timeline, mut reading) = (timeline_of(table), self.open(table)?);
@@ -149,16 +170,21 @@ impl Lowering<'_> {
         let cache = self.engine.shared_ids.clone();
         let vocabulary =
             Vocabulary { cache, datasource: timeline.datasource.clone(), generation: timeline.last_hiding_commit };
+        let backlog_bytes = (self.engine.memory_bytes / 8 / self.engine.workers.cores()).min(MAX_BACKLOG_BYTES);
+        let (store, timeline) = (self.engine.store.clone(), timeline.clone());
         Ok(Step::source("fused grouping", types, move |task| {
             let reservation = MemoryConsumer::new("fused grouping").register(task.memory_pool());
             let reserve = &|bytes| reservation.try_grow(bytes).map_err(from_datafusion);
             let mut groups = Some(scan.aggregate(&Grouping {
                 keys: &keys,
                 aggregates: &aggregates,
-                top,
+                having: having.clone(),
+                top: top.clone(),
+                backlog_bytes,
                 vocabulary: vocabulary.clone(),
                 reserve,
             })?);
+            read_ahead(&store, &timeline, &vocabulary, &scan.columns);
             // The steps above may need the memory, so the groups are let go as soon as the last is out.
             Ok(std::iter::from_fn(move || {
                 let batch = groups.as_mut()?.next();

@@ -93,8 +93,20 @@ fn small_longs(operator: Arithmetic, left: &[i64], right: &[i64]) -> Option<Vec<
         Arithmetic::Add if a.max(b) < 62 => Some(zip_with(left, right, i64::wrapping_add)),
         Arithmetic::Subtract if a.max(b) < 62 => Some(zip_with(left, right, i64::wrapping_sub)),
         Arithmetic::Multiply if a + b < 63 => Some(zip_with(left, right, i64::wrapping_mul)),
+        // Doubles divide such longs exactly, and many at a time.
+        Arithmetic::Divide if a.max(b) < 51 && !right.contains(&0) => Some(zip_with(left, right, quotient)),
+        Arithmetic::Remainder if a.max(b) < 51 && !right.contains(&0) => {
+            Some(zip_with(left, right, |a, b| a - quotient(a, b) * b))
+        }
         _ => None,
     }
+}
+
+#[inline(always)]
+fn quotient(a: i64, b: i64) -> i64 {
+    // Adding this leaves a whole number in the low bits, which spares the checks of a cast.
+    const SHIFTER: f64 = (3_i64 << 51) as f64;
+    ((a as f64 / b as f64).trunc() + SHIFTER).to_bits() as i64 - SHIFTER.to_bits() as i64
 }
 
 /// No value is further from zero than two to this power.

@@ -185,6 +185,16 @@ impl Expr {
         Ok(Self::or(others))
     }
 
+    /// As [`Self::is_in`], for numbers or strings of the expression's own type. Nulls among them are passed over.
+    pub fn is_among(self, values: &[Value]) -> Self {
+        let values: Vec<Value> = values.iter().filter(|value| **value != Value::Null).cloned().collect();
+        if values.is_empty() {
+            Self::FALSE
+        } else {
+            Self::call(Function::In(Arc::new(ValueSet::new(&values))), vec![self], Type::Boolean)
+        }
+    }
+
     /// Whether a time lies in any of the intervals.
     pub fn is_within(self, intervals: &[Interval]) -> Result<Self> {
         let test = |interval: &Interval| {

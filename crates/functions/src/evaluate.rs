@@ -7,6 +7,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::{self, and_kleene, or_kleene};
 use ogham_types::{Result, Value};
 
+use crate::choose::choose;
 use crate::{Expr, Function, cast_array, multi_value};
 
 /// One side of an operator: a column, or one value that stands for every row.
@@ -90,20 +91,16 @@ fn connect(is_and: bool, args: &[Expr], columns: &[ArrayRef], rows: usize) -> Re
 }
 
 fn case(args: &[Expr], columns: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
-    let mut open = BooleanBuffer::new_set(rows);
-    let mut branches = Vec::new();
-    let mut choices = vec![(0, 0); rows];
+    let (mut open, mut branches) = (BooleanBuffer::new_set(rows), Vec::new());
     for branch in args.chunks(2) {
         let (taken, result) = match branch {
             [condition, result] => (&true_rows(&condition.evaluate_where(&open, columns)?) & &open, result),
             _ => (open.clone(), &branch[0]),
         };
-        let is_literal = result.as_literal().is_some();
-        for row in taken.set_indices() {
-            choices[row] = (branches.len(), if is_literal { 0 } else { row });
-        }
-        branches.push(if is_literal { result.evaluate(&[], 1)? } else { result.evaluate_where(&taken, columns)? });
+        let is_scalar = result.as_literal().is_some();
+        let array = if is_scalar { result.evaluate(&[], 1)? } else { result.evaluate_where(&taken, columns)? };
         open = &open ^ &taken;
+        branches.push((taken, Operand { array, is_scalar }));
     }
-    Ok(compute::interleave(&branches.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &choices)?)
+    choose(&branches, rows)
 }

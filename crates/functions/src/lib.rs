@@ -6,6 +6,7 @@ pub mod aggregate;
 mod arithmetic;
 mod build;
 mod cast;
+mod choose;
 mod compare;
 mod evaluate;
 mod expr;

@@ -168,10 +168,20 @@ pub fn with_value(kind: SketchKind, value: Expr, sketch: Expr) -> Result<Expr> {
     }))
 }
 
+const HASH: &str = "sketch_hash";
+
+impl Expr {
+    /// For what a sketch keeps of a column's strings: the name of the hash function.
+    pub fn as_hash_of_column(&self) -> Option<&str> {
+        let Self::Call { function: crate::Function::Kernel(kernel), args, .. } = self else { return None };
+        (kernel.name == HASH && args[0].as_column().is_some()).then_some(&kernel.settings)
+    }
+}
+
 /// What a sketch keeps of a string, if that is a short hash. A scan then hashes each dictionary entry once.
 pub(crate) fn hash_of(text: &Expr, recipe: &Recipe) -> Option<Expr> {
     let (hash, encoding) = (recipe.hasher().filter(|_| text.ty() == Type::String)?, recipe.encoding);
-    let kernel = Kernel::new("sketch_hash", move |args: &[ArrayRef]| {
+    let kernel = Kernel::new(HASH, move |args: &[ArrayRef]| {
         let hashes = args[0].as_string::<i32>().iter().map(|text| hash(Item::Text(text?), encoding).map(i64::from));
         Ok(Arc::new(Int64Array::from_iter(hashes)))
     });

@@ -33,6 +33,7 @@ impl Query<'_> {
                 "grouping" => self.grouping(&spec, key_count + aggregates.len(), outputs).map(Stages::from),
                 "expression" => self.folded(raw, &spec),
                 "singleValue" => only_element(raw).map(Stages::from),
+                _ if spec.optional("shouldFinalize", Node::bool)? == Some(false) => Ok(raw.into()),
                 _ => finished(raw.clone(), &spec).map(|finished| Stages { raw, finished, order: None }),
             };
             let shows_raw = !self.finalizes

@@ -142,10 +142,8 @@ impl Report {
                 return None;
             }
             for metric in segment.rollup.iter().filter_map(|rollup| rollup["metricsSpec"].as_array()).flatten() {
-                let (name, kind) =
-                    (&metric["name"], if metric["type"] == "count" { &json!("longSum") } else { &metric["type"] });
-                let own = json!({"type": kind, "name": name, "fieldName": name});
-                let known = merged.entry(name.as_str()?).or_insert(own.clone());
+                let own = combining(metric);
+                let known = merged.entry(own["name"].as_str()?).or_insert(own.clone());
                 match self.strategy {
                     _ if *known == own => {}
                     Strategy::Strict => return None,
@@ -157,6 +155,28 @@ impl Report {
         }
         Some(merged)
     }
+}
+
+/// The aggregator that combines what a metric has stored.
+fn combining(metric: &Json) -> Json {
+    if metric["type"] == "filtered" {
+        let mut inner = combining(&metric["aggregator"]);
+        if let Some(name) = metric.get("name").filter(|name| name.is_string()) {
+            (inner["name"], inner["fieldName"]) = (name.clone(), name.clone());
+        }
+        return inner;
+    }
+    let mut own = metric.as_object().cloned().unwrap_or_default();
+    own.retain(|key, _| !matches!(key.as_str(), "expression" | "metricColumns" | "inputType" | "timeColumn"));
+    own.insert("fieldName".into(), metric["name"].clone());
+    own["type"] = match metric["type"].as_str() {
+        Some("count") => "longSum".into(),
+        Some("HLLSketchBuild") => "HLLSketchMerge".into(),
+        Some("approxHistogram") => "approxHistogramFold".into(),
+        Some("variance") => "varianceFold".into(),
+        _ => metric["type"].clone(),
+    };
+    own.into()
 }
 
 /// Those of the latest segment come first.

@@ -56,6 +56,44 @@ impl Plan {
         let (condition, width) = (condition.into_condition()?.over_values()?, join.left.types().len());
         Ok(Self::Join(Box::new(parts(&condition).into_iter().try_fold(join, |join, part| join.on(part, width))?)))
     }
+
+    /// Puts what `replace` gives in place of each join, from the bottom, and folds the steps above into it.
+    pub fn replace_joins(self, replace: &impl Fn(Join) -> Result<Self>) -> Result<Self> {
+        let below = |input: Box<Self>| input.replace_joins(replace).map(Box::new);
+        Ok(match self {
+            Self::Scan(_) | Self::Values { .. } => self,
+            Self::Join(join) => replace(Join {
+                left: join.left.replace_joins(replace)?,
+                right: join.right.replace_joins(replace)?,
+                ..*join
+            })?,
+            Self::Filter { input, test } => below(input)?.filter(test)?,
+            Self::Project { input, outputs } => below(input)?.project(outputs)?,
+            Self::Aggregate { input, keys, aggregates } => Self::Aggregate { input: below(input)?, keys, aggregates },
+            Self::Sort { input, keys } => Self::Sort { input: below(input)?, keys },
+            Self::Limit { input, offset, count } => Self::Limit { input: below(input)?, offset, count },
+            Self::Unnest { input, list } => Self::Unnest { input: below(input)?, list },
+            Self::Window { input, window } => Self::Window { input: below(input)?, window },
+            Self::Union(inputs) => {
+                Self::Union(inputs.into_iter().map(|input| input.replace_joins(replace)).collect::<Result<_>>()?)
+            }
+        })
+    }
+
+    pub fn has_joins(&self) -> bool {
+        match self {
+            Self::Scan(_) | Self::Values { .. } => false,
+            Self::Join(_) => true,
+            Self::Union(inputs) => inputs.iter().any(Self::has_joins),
+            Self::Filter { input, .. }
+            | Self::Project { input, .. }
+            | Self::Aggregate { input, .. }
+            | Self::Sort { input, .. }
+            | Self::Limit { input, .. }
+            | Self::Unnest { input, .. }
+            | Self::Window { input, .. } => input.has_joins(),
+        }
+    }
 }
 
 impl Join {

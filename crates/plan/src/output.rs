@@ -29,6 +29,7 @@ impl<'a> Output<'a> {
     }
 
     /// Writes a comma before every item of a list but the first.
+    #[inline]
     pub fn separate(&mut self, is_first: &mut bool) {
         if !std::mem::take(is_first) {
             self.bytes.push(b',');

@@ -57,7 +57,15 @@ fn sum_prices(bencher: Bencher, filter: Expr, keys: &[Expr]) {
     let cache = Arc::new(SharedIdCache::new(Budget::new(1 << 30)));
     let vocabulary = Vocabulary { cache, datasource: "bench".into(), generation: 0 };
     let aggregates = &[Aggregate::new(Aggregator::Sum, vec![column(PRICE)]).unwrap()];
-    let grouping = Grouping { keys, aggregates, top: None, vocabulary, reserve: &|_| Ok(()) };
+    let grouping = Grouping {
+        keys,
+        aggregates,
+        having: Expr::TRUE,
+        top: None,
+        backlog_bytes: 1 << 28,
+        vocabulary,
+        reserve: &|_| Ok(()),
+    };
     bencher.counter(ItemsCount::new(ROWS)).bench_local(|| scan.aggregate(&grouping).unwrap());
 }
 

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, UInt32Array};
+use arrow::array::{ArrayRef, BooleanArray, UInt32Array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute;
 use ogham_functions::{Expr, Function, combine};
 use ogham_segment::{ColumnReader, Numbers, Rows, Segment, Strings};
 use ogham_types::{Column, Result, Type};
+
+use crate::predicate::Predicate;
 
 /// The query's columns as one segment has them.
 pub(crate) struct Binder {
@@ -26,6 +28,8 @@ enum Input {
     Stored(ColumnReader),
     /// A function of one string column, with its result for each dictionary entry.
     PerEntry(Arc<Strings>, ArrayRef),
+    /// Whether a test is true.
+    Test(Predicate),
 }
 
 impl Binder {
@@ -36,6 +40,10 @@ impl Binder {
 
     pub fn expect_at_most(&mut self, rows: usize) {
         self.rows = rows;
+    }
+
+    pub fn expected_rows(&self) -> usize {
+        self.rows
     }
 
     pub fn reader(&self, column: usize) -> Option<&ColumnReader> {
@@ -79,30 +87,58 @@ impl Binder {
         if dictionary.id_count() > self.rows.saturating_mul(2) {
             return Ok(None);
         }
-        Ok(function.evaluate(&[Arc::new(dictionary.entries()?)], dictionary.id_count()).ok())
+        let evaluate = |entries| function.evaluate(&[Arc::new(entries)], dictionary.id_count());
+        match function.as_hash_of_column() {
+            Some(name) => dictionary.hashes(name, evaluate).map(Some),
+            None => Ok(evaluate(dictionary.entries()?).ok()),
+        }
     }
 
     /// Binds a localized expression.
     pub fn bind(&self, expr: &Expr) -> Result<Bound> {
-        let (mut inputs, mut sources) = (Vec::new(), Vec::new());
-        let expr = expr.rewrite(&mut |part| {
-            if let Some(known) = sources.iter().position(|source| source == part) {
-                return Ok(Some(Expr::column(known, part.ty())));
-            }
-            let input = match (part.as_column(), self.function_of_strings(part)) {
-                (Some(column), _) => self.reader(column).cloned().map(Input::Stored),
-                (None, Some((strings, function))) if strings.is_multi_value() || part.ty() != Type::MultiString => {
-                    self.evaluate_entries(strings, &function)?.map(|results| Input::PerEntry(strings.clone(), results))
-                }
-                _ => None,
+        let mut inputs = Vec::new();
+        let expr = self.of_inputs(expr, &mut inputs)?;
+        Ok(Bound { expr, inputs: inputs.into_iter().map(|(_, input)| input).collect() })
+    }
+
+    /// The expression in terms of inputs, each of which is listed with the part that it stands for.
+    fn of_inputs(&self, part: &Expr, inputs: &mut Vec<(Expr, Input)>) -> Result<Expr> {
+        let known = inputs.iter().position(|(source, _)| source == part);
+        if known.is_none()
+            && let Some(input) = self.input(part)?
+        {
+            inputs.push((part.clone(), input));
+            return Ok(Expr::column(inputs.len() - 1, part.ty()));
+        }
+        let (None, Expr::Call { function, args, ty }) = (known, part) else {
+            return Ok(known.map_or_else(|| part.clone(), |known| Expr::column(known, part.ty())));
+        };
+        // All that matters of a condition is whether it is true, which the packed values can tell.
+        let has_conditions = *function == Function::Case && part.as_filter() == part;
+        let bind =
+            |(position, arg): (usize, &Expr)| match has_conditions && position % 2 == 0 && position + 1 < args.len() {
+                true => self.of_inputs(&arg.clone().is_true(), inputs),
+                false => self.of_inputs(arg, inputs),
             };
-            Ok(input.map(|input| {
-                inputs.push(input);
-                sources.push(part.clone());
-                Expr::column(inputs.len() - 1, part.ty())
-            }))
-        })?;
-        Ok(Bound { expr, inputs })
+        Ok(Expr::Call {
+            function: function.clone(),
+            args: args.iter().enumerate().map(bind).collect::<Result<_>>()?,
+            ty: *ty,
+        })
+    }
+
+    fn input(&self, part: &Expr) -> Result<Option<Input>> {
+        if part.as_filter() != part {
+            return Predicate::compile(self, part.as_filter(), true)
+                .map(|predicate| (!predicate.may_fail()).then_some(Input::Test(predicate)));
+        }
+        Ok(match (part.as_column(), self.function_of_strings(part)) {
+            (Some(column), _) => self.reader(column).cloned().map(Input::Stored),
+            (None, Some((strings, function))) if strings.is_multi_value() || part.ty() != Type::MultiString => {
+                self.evaluate_entries(strings, &function)?.map(|results| Input::PerEntry(strings.clone(), results))
+            }
+            _ => None,
+        })
     }
 }
 
@@ -136,6 +172,7 @@ impl Input {
     fn read(&self, rows: &Rows) -> Result<ArrayRef> {
         let (strings, results) = match self {
             Self::Stored(reader) => return reader.read(rows),
+            Self::Test(predicate) => return Ok(Arc::new(BooleanArray::new(predicate.holds_at(rows)?, None))),
             Self::PerEntry(strings, results) => (strings, results),
         };
         let (ids, offsets) = strings.read_ids(rows);

@@ -6,10 +6,12 @@
 //! ```
 //! Strings are made only for the rows and groups that are returned.
 
-mod aggregate;
 mod binding;
-mod groups;
+mod grouping;
 mod keys;
+mod layout;
+mod leaders;
+mod masks;
 mod predicate;
 mod ranges;
 mod rows;
@@ -25,8 +27,8 @@ use ogham_segment::Segment;
 use ogham_types::time::Interval;
 use ogham_types::{Cancel, Column};
 
-pub use aggregate::{Grouped, Grouping, Top};
-pub use rows::{RowScan, TimeOrder};
+pub use grouping::{Grouped, Grouping};
+pub use rows::{RowLimit, RowScan, TimeOrder};
 pub use shared_ids::{SharedIdCache, Vocabulary};
 pub use time::split_time_filter;
 pub use workers::Workers;
@@ -47,4 +49,13 @@ pub struct SegmentSlice {
     pub segment: Arc<Segment>,
     /// Condensed, and within the times of the segment's rows.
     pub times: Vec<Interval>,
+}
+
+/// Only what ranks among the first `count` by a key, with ties, is needed.
+#[derive(Clone, Debug)]
+pub struct Top {
+    pub key: Expr,
+    pub is_descending: bool,
+    pub has_nulls_first: bool,
+    pub count: usize,
 }

@@ -4,24 +4,24 @@
 //! |---|---|
 //! | Comparisons of a column with literals | Ranges of its packed integers, tested against zone maps and then with SIMD |
 //! | Any test of one string column | The ids that pass, found once from the dictionary |
+//! | Any test of one long column with a narrow range | The values that pass, found once from the range |
 //! | A few rare values | Their rows, from the inverted index |
 //! | Anything else | An expression, evaluated last and only at the rows that are left |
 
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, BooleanBufferBuilder, Int64Array};
 use arrow::buffer::BooleanBuffer;
-use ogham_functions::{Expr, Function, true_rows};
-use ogham_segment::kernels::Simd;
-use ogham_segment::{BLOCK_ROWS, BLOCK_WORDS, BlockMask, ColumnReader, NULL_ID, Numbers, Packed, Rows, Strings};
+use ogham_functions::{Expr, Function, ValueSet, true_rows};
+use ogham_segment::{BLOCK_ROWS, BLOCK_WORDS, BlockMask, ColumnReader, NULL_ID, Numbers, Rows, Strings};
 use ogham_types::{Result, Type};
 
 use crate::binding::{Binder, Bound};
+use crate::masks::{
+    MAX_RANGE_PASSES, combine, is_empty, mask_of, narrow_by_any_value, narrow_by_ranges, narrow_by_table, retain,
+};
 use crate::ranges::Ranges;
 
-/// Each range is a pass over the block; past this many, looking each row up is quicker.
-const MAX_RANGE_PASSES: usize = 6;
-/// With no more rows than this left in a block, reading just those beats a pass.
-const FEW_ROWS: u32 = 6;
 const MAX_INDEXED_IDS: f64 = 256.0;
 
 pub(crate) enum Predicate {
@@ -37,6 +37,8 @@ pub(crate) enum Predicate {
     Numbers {
         numbers: Arc<Numbers>,
         by_scale: Vec<(u8, Ranges)>,
+        /// If not empty, whether each long passes, from the column's least.
+        passes: Vec<bool>,
     },
     Null {
         numbers: Arc<Numbers>,
@@ -49,6 +51,7 @@ pub(crate) enum Predicate {
 impl Predicate {
     /// The rows for which a localized test is `wanted`, as opposed to the opposite or unknown.
     pub fn compile(binder: &Binder, test: &Expr, wanted: bool) -> Result<Self> {
+        let test = if wanted { test.as_filter() } else { test };
         let as_wanted = |test: &Expr| if wanted { test.clone() } else { test.clone().negated() };
         if test.is_constant()
             && let Ok(result) = as_wanted(test).evaluate(&[], 1)
@@ -63,6 +66,10 @@ impl Predicate {
             return Self::of_ids(strings, ids);
         }
         if let Some(ColumnReader::Numbers(numbers)) = test.only_column().and_then(|column| binder.reader(column)) {
+            let is_long_list = matches!(test, Expr::Call { function: Function::In(set), .. } if matches!(&**set, ValueSet::Numbers(set) if set.len() > MAX_RANGE_PASSES));
+            if is_long_list && let Some(predicate) = Self::over_range(binder, numbers, &as_wanted(test)) {
+                return Ok(predicate);
+            }
             if let Some(ranges) = Ranges::of(test, None)? {
                 return Ok(Self::of_numbers(numbers, if wanted { ranges } else { ranges.complement() }));
             }
@@ -73,6 +80,9 @@ impl Predicate {
                 } else {
                     constant
                 });
+            }
+            if let Some(predicate) = Self::over_range(binder, numbers, &as_wanted(test)) {
+                return Ok(predicate);
             }
         }
         match test {
@@ -100,11 +110,30 @@ impl Predicate {
             return Ok(Self::Listed(rows));
         }
         let mut passes = Vec::new();
-        if ranges.0.len() > MAX_RANGE_PASSES || strings.is_multi_value() {
+        if ranges.0.len() > MAX_RANGE_PASSES {
             passes.resize(id_count, false);
             each_id().for_each(|id| passes[id as usize] = true);
         }
         Ok(Self::Ids { strings: strings.clone(), ranges, passes })
+    }
+
+    /// Tries a test on every long from a column's least to its greatest, if those are few. `None` too if null passes,
+    /// or if any fails, since no row may have it.
+    fn over_range(binder: &Binder, numbers: &Arc<Numbers>, test: &Expr) -> Option<Self> {
+        let (min, max) = numbers.bounds().filter(|_| numbers.ty() == Type::Long)?.into_inner();
+        let count = usize::try_from(max.abs_diff(min)).ok().filter(|&span| span < binder.expected_rows() / 2)? + 1;
+        let test = test.gather_columns(&mut Vec::new());
+        let passing = |longs: Int64Array| {
+            let rows = longs.len();
+            test.evaluate(&[Arc::new(longs) as ArrayRef], rows).ok().map(|results| true_rows(&results))
+        };
+        if numbers.has_nulls() && passing(Int64Array::new_null(1))?.value(0) {
+            return None;
+        }
+        let passing = passing(Int64Array::from_iter_values((0..count).map(|distance| min + distance as i64)))?;
+        let ranges =
+            Ranges(passing.set_slices().map(|(first, end)| min + first as i64..=min + (end as i64 - 1)).collect());
+        Some(Self::Numbers { numbers: numbers.clone(), by_scale: vec![(0, ranges)], passes: passing.iter().collect() })
     }
 
     fn of_numbers(numbers: &Arc<Numbers>, keys: Ranges) -> Self {
@@ -122,7 +151,11 @@ impl Predicate {
             }
         }
         let is_empty = by_scale.iter().all(|(_, ranges)| ranges.0.is_empty());
-        if is_empty { Self::Constant(false) } else { Self::Numbers { numbers: numbers.clone(), by_scale } }
+        if is_empty {
+            Self::Constant(false)
+        } else {
+            Self::Numbers { numbers: numbers.clone(), by_scale, passes: Vec::new() }
+        }
     }
 
     fn connect(is_and: bool, mut parts: Vec<Self>) -> Self {
@@ -140,15 +173,49 @@ impl Predicate {
         match self {
             Self::Constant(_) | Self::Listed(_) => 0.0,
             Self::Ids { strings, ranges, passes } => {
-                ranges.count() / strings.dictionary().id_count() as f64 + f64::from(!passes.is_empty())
+                ranges.count() / strings.dictionary().id_count() as f64
+                    + f64::from(!passes.is_empty() || strings.is_multi_value())
             }
-            Self::Numbers { numbers, by_scale } => {
-                numbers.bounds().map_or(0.0, |bounds| (by_scale[0].1.count() / Ranges(vec![bounds]).count()).min(1.0))
+            Self::Numbers { numbers, by_scale, .. } => {
+                let ranges = &by_scale[0].1;
+                numbers.bounds().map_or(0.0, |bounds| (ranges.count() / Ranges(vec![bounds]).count()).min(1.0))
+                    + f64::from(ranges.0.len() > MAX_RANGE_PASSES)
             }
             Self::Null { .. } => 0.5,
             Self::And(parts) | Self::Or(parts) => parts.iter().map(Self::rank).fold(0.0, f64::max),
             Self::Evaluated(_) => 3.0,
         }
+    }
+
+    pub fn may_fail(&self) -> bool {
+        match self {
+            Self::And(parts) | Self::Or(parts) => parts.iter().any(Self::may_fail),
+            other => matches!(other, Self::Evaluated(_)),
+        }
+    }
+
+    /// Which of the rows pass, for a predicate that cannot fail at the rows between them.
+    pub fn holds_at(&self, rows: &Rows) -> Result<BooleanBuffer> {
+        let mut holds = BooleanBufferBuilder::new(rows.len());
+        for (block, wanted) in rows.by_block() {
+            let mut mask = [0; BLOCK_WORDS];
+            match wanted.len() {
+                count @ 64.. => mask = mask_of(wanted.get(0)..wanted.get(count - 1) + 1),
+                _ => wanted.iter().for_each(|row| mask[row % BLOCK_ROWS / 64] |= 1 << (row % 64)),
+            }
+            self.narrow(block, &mut mask)?;
+            let is_set = |row: u32| mask[row as usize % BLOCK_ROWS / 64] >> (row % 64) & 1 == 1;
+            match wanted {
+                Rows::Range(rows) => {
+                    let start = rows.start % BLOCK_ROWS;
+                    holds.append_packed_range(start..start + rows.len(), mask.map(u64::to_le_bytes).as_flattened());
+                }
+                Rows::At(rows) => {
+                    holds.append_buffer(&BooleanBuffer::collect_bool(rows.len(), |index| is_set(rows[index])))
+                }
+            }
+        }
+        Ok(holds.finish())
     }
 
     /// Clears the bits of the block's rows that fail.
@@ -174,26 +241,18 @@ impl Predicate {
                 }
                 combine(mask, &failing, |mask, failing| mask & !failing);
             }
-            Self::Ids { strings, passes, .. } if strings.is_multi_value() => retain(first_row, mask, |rows| {
-                let (ids, offsets) = strings.read_ids(rows);
-                let offsets = offsets.expect("the column is multi-value");
-                let values = |row: usize| &ids[offsets[row] as usize..offsets[row + 1] as usize];
-                Ok(BooleanBuffer::collect_bool(rows.len(), |row| values(row).iter().any(|&id| passes[id as usize])))
-            })?,
             Self::Ids { strings, ranges, passes } => {
-                if !narrow_by_ranges(strings.ids(), block, ranges, mask) {
-                    let ids = strings
-                        .ids()
-                        .read_above(0, &Rows::Range(first_row..first_row + strings.ids().block_len(block)));
-                    for (word, ids) in mask.iter_mut().zip(ids.chunks(64)).filter(|(word, _)| **word != 0) {
-                        *word &= ids
-                            .iter()
-                            .enumerate()
-                            .fold(0, |bits, (bit, &id)| bits | u64::from(passes[id as usize]) << bit);
+                let narrow_ids = |block: usize, mask: &mut BlockMask| {
+                    if !narrow_by_ranges(strings.ids(), block, ranges, mask) {
+                        narrow_by_table(strings.ids(), block, (0, passes), mask);
                     }
+                };
+                match strings.value_starts(block) {
+                    Some(starts) => narrow_by_any_value(&starts, mask, narrow_ids),
+                    None => narrow_ids(block, mask),
                 }
             }
-            Self::Numbers { numbers, by_scale } => {
+            Self::Numbers { numbers, by_scale, passes } => {
                 let packed = numbers.packed();
                 let (_, ranges) = by_scale
                     .iter()
@@ -202,7 +261,12 @@ impl Predicate {
                 if let Some(valid) = numbers.valid_rows(block) {
                     combine(mask, &valid, |mask, valid| mask & valid);
                 }
-                if !narrow_by_ranges(packed, block, ranges, mask) {
+                if narrow_by_ranges(packed, block, ranges, mask) {
+                    return Ok(());
+                }
+                if let Some(bounds) = numbers.bounds().filter(|_| !passes.is_empty()) {
+                    narrow_by_table(packed, block, (*bounds.start(), passes), mask);
+                } else {
                     retain(first_row, mask, |rows| {
                         Ok(packed
                             .read_longs(rows)
@@ -269,66 +333,4 @@ fn joined_by_column(function: &Function, tests: &[Expr]) -> Vec<Expr> {
         .into_iter()
         .map(|(_, group)| if *function == Function::And { Expr::and(group) } else { Expr::or(group) })
         .collect()
-}
-
-/// Returns false, having done nothing, if too many of the ranges overlap the block.
-fn narrow_by_ranges(packed: &Packed, block: usize, ranges: &Ranges, mask: &mut BlockMask) -> bool {
-    let zone = &packed.blocks()[block];
-    let overlapping = ranges.overlapping(zone.min, zone.max);
-    if overlapping.len() > MAX_RANGE_PASSES {
-        return false;
-    }
-    if !overlapping.is_empty() && has_few_rows(mask) {
-        for_each_set(mask, |row| {
-            let value = packed.get(block * BLOCK_ROWS + row);
-            overlapping.iter().any(|range| range.contains(&value))
-        });
-    } else {
-        let mut passing = [0; BLOCK_WORDS];
-        overlapping.iter().for_each(|range| packed.select(block, range, &mut passing));
-        combine(mask, &passing, |mask, passing| mask & passing);
-    }
-    true
-}
-
-fn has_few_rows(mask: &BlockMask) -> bool {
-    mask.iter().map(|&word| u32::from(word != 0)).sum::<u32>() <= FEW_ROWS
-        && mask.iter().filter(|&&word| word != 0).map(|word| word.count_ones()).sum::<u32>() <= FEW_ROWS
-}
-
-pub(crate) fn is_empty(mask: &BlockMask) -> bool {
-    mask.iter().fold(0, |any, word| any | word) == 0
-}
-
-#[inline(always)]
-fn combine(mask: &mut BlockMask, other: &BlockMask, apply: impl Fn(u64, u64) -> u64) {
-    mask.iter_mut().zip(other).for_each(|(word, &other)| *word = apply(*word, other));
-}
-
-/// Asks, for each set bit in order, whether it stays.
-#[inline(always)]
-fn for_each_set(mask: &mut BlockMask, mut stays: impl FnMut(usize) -> bool) {
-    for (index, word) in mask.iter_mut().enumerate() {
-        let mut rest = *word;
-        while rest != 0 {
-            let bit = rest.trailing_zeros();
-            *word ^= u64::from(!stays(index * 64 + bit as usize)) << bit;
-            rest &= rest - 1;
-        }
-    }
-}
-
-/// Keeps those of the mask's rows that `test` passes.
-fn retain(first_row: usize, mask: &mut BlockMask, test: impl FnOnce(&Rows) -> Result<BooleanBuffer>) -> Result<()> {
-    if *mask == [u64::MAX; BLOCK_WORDS] {
-        let passing = test(&Rows::Range(first_row..first_row + BLOCK_ROWS))?;
-        mask.iter_mut().zip(passing.bit_chunks()).for_each(|(word, passing)| *word = passing);
-    } else if !is_empty(mask) {
-        let mut rows = Vec::new();
-        Simd::widest().positions(mask, first_row as u32, &mut rows);
-        let passing = test(&Rows::At(&rows))?;
-        let mut passing = passing.iter();
-        for_each_set(mask, |_| passing.next() == Some(true));
-    }
-    Ok(())
 }

@@ -7,11 +7,12 @@ use arrow::array::UInt32Array;
 use arrow::compute;
 use ogham_functions::Expr;
 use ogham_segment::{BLOCK_ROWS, Rows};
-use ogham_types::{Batch, Result};
+use ogham_types::{Batch, Result, TIME_COLUMN};
 
 use crate::binding::Bound;
+use crate::leaders::Leaders;
 use crate::selection::{SHARED_ROWS, Selection};
-use crate::{Scan, SegmentSlice};
+use crate::{Scan, SegmentSlice, Top};
 
 const MORSEL_ROWS: usize = 4 * BLOCK_ROWS;
 /// Waves of morsels double in size up to this many for each core.
@@ -25,8 +26,21 @@ pub enum TimeOrder {
     Latest,
 }
 
+/// Which rows may be within a limit.
+#[derive(Clone)]
+pub enum RowLimit {
+    None,
+    First(usize, TimeOrder),
+    /// By a number, a time or a string.
+    Top {
+        top: Top,
+        has_more_keys: bool,
+    },
+}
+
 pub struct RowScan {
     scan: Scan,
+    leaders: Option<Leaders>,
     outputs: Vec<Expr>,
     order: TimeOrder,
     limit: usize,
@@ -45,6 +59,8 @@ struct Current {
     slice: SegmentSlice,
     selection: Selection,
     outputs: Vec<Bound>,
+    /// What the leaders are ranked by.
+    key: Option<Bound>,
     morsels: VecDeque<Range<usize>>,
     /// How many more rows this segment may give.
     allowance: usize,
@@ -52,7 +68,16 @@ struct Current {
 
 impl Scan {
     /// The values of `outputs` at the rows that pass. With a limit, only rows that may be within it.
-    pub fn rows(mut self, outputs: Vec<Expr>, order: TimeOrder, limit: Option<usize>) -> RowScan {
+    pub fn rows(mut self, outputs: Vec<Expr>, limit: RowLimit) -> RowScan {
+        let is_time = |key: &Expr| key.as_column().is_some_and(|column| self.columns[column].name == TIME_COLUMN);
+        let (order, limit, leaders) = match limit {
+            RowLimit::None => (TimeOrder::Any, usize::MAX, None),
+            RowLimit::First(count, order) => (order, count, None),
+            RowLimit::Top { top, has_more_keys } => {
+                let order = if is_time(&top.key) && top.is_descending { TimeOrder::Latest } else { TimeOrder::Any };
+                (order, usize::MAX, Some(Leaders::new(top, has_more_keys)))
+            }
+        };
         let mut waiting = std::mem::take(&mut self.segments);
         if order != TimeOrder::Any {
             waiting.sort_by_key(|slice| order.nearest(slice));
@@ -61,7 +86,8 @@ impl Scan {
             scan: self,
             outputs,
             order,
-            limit: limit.unwrap_or(usize::MAX),
+            limit,
+            leaders,
             waiting: waiting.into_iter(),
             current: None,
             passed: VecDeque::new(),
@@ -109,14 +135,17 @@ impl RowScan {
         let Some(slice) = self.waiting.next().filter(may_matter) else { return Ok(false) };
         let mut selection = Selection::new(&slice, &self.scan.columns, &self.scan.filter)?;
         let allowance = if self.order == TimeOrder::Any { self.limit - self.taken } else { self.limit };
-        selection.binder.expect_at_most(allowance.min(selection.rows()));
+        let most = self.leaders.as_ref().map_or(allowance, |leaders| leaders.top.count);
+        selection.binder.expect_at_most(most.min(selection.rows()));
         let bind = |expr| selection.binder.bind(&selection.binder.localize(expr));
         let outputs = self.outputs.iter().map(bind).collect::<Result<_>>()?;
+        let key = self.leaders.as_ref().map(|leaders| bind(&leaders.top.key)).transpose()?;
+        selection.binder.expect_at_most(selection.rows());
         let mut morsels: VecDeque<_> = selection.morsels(MORSEL_ROWS).collect();
         if self.order == TimeOrder::Latest {
             morsels.make_contiguous().reverse();
         }
-        self.current = Some(Current { slice, selection, outputs, morsels, allowance });
+        self.current = Some(Current { slice, selection, outputs, key, morsels, allowance });
         Ok(true)
     }
 
@@ -124,10 +153,24 @@ impl RowScan {
         let current = self.current.as_mut().expect("a segment is open");
         let morsels: Vec<_> = current.morsels.drain(..self.wave.min(current.morsels.len())).collect();
         self.wave = (self.wave * 2).min(MAX_WAVE_PER_CORE * self.scan.workers.cores());
-        let found = self.scan.workers.map(morsels.len(), morsels.len() * MORSEL_ROWS >= SHARED_ROWS, |task| {
+        if let Some(leaders) = &self.leaders {
+            current.selection.cut_off(&leaders.test()?)?;
+        }
+        let mut found = self.scan.workers.map(morsels.len(), morsels.len() * MORSEL_ROWS >= SHARED_ROWS, |task| {
             let mut rows = Vec::new();
             current.selection.passing_rows(morsels[task].clone(), &mut rows).map(|()| rows)
         })?;
+        if let (Some(leaders), Some(key)) = (&mut self.leaders, &current.key) {
+            let mut rows = found.concat();
+            rows.sort_unstable();
+            if !rows.is_empty() {
+                leaders.offer(&key.evaluate(&Rows::of(&rows))?, &mut rows)?;
+            }
+            found = rows.chunks(MORSEL_ROWS).map(<[u32]>::to_vec).collect();
+            if self.order == TimeOrder::Latest {
+                found.reverse();
+            }
+        }
         let is_latest = self.order == TimeOrder::Latest;
         for mut rows in found {
             let count = rows.len().min(current.allowance);
@@ -160,7 +203,7 @@ impl RowScan {
             let rows = Rows::of(&batches[task]);
             let mut columns =
                 current.outputs.iter().map(|output| output.evaluate(&rows)).collect::<Result<Vec<_>>>()?;
-            if self.order == TimeOrder::Latest {
+            if self.order == TimeOrder::Latest && self.leaders.is_none() {
                 columns =
                     compute::take_arrays(&columns, &UInt32Array::from_iter_values((0..rows.len() as u32).rev()), None)?;
             }

@@ -1,15 +1,17 @@
 //! From a segment's time ranges and the filter to batches of surviving rows.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use ogham_functions::Expr;
 use ogham_segment::kernels::Simd;
-use ogham_segment::{BLOCK_ROWS, BLOCK_WORDS, Rows};
+use ogham_segment::{BLOCK_ROWS, Rows, Segment};
 use ogham_types::{Column, Result};
 
 use crate::SegmentSlice;
 use crate::binding::Binder;
-use crate::predicate::{Predicate, is_empty};
+use crate::masks::{is_empty, mask_of};
+use crate::predicate::Predicate;
 
 /// The unit of work that a thread takes.
 pub(crate) const MORSEL_ROWS: usize = 32 * BLOCK_ROWS;
@@ -17,8 +19,11 @@ pub(crate) const MORSEL_ROWS: usize = 32 * BLOCK_ROWS;
 pub(crate) const SHARED_ROWS: usize = 4 * MORSEL_ROWS;
 
 pub(crate) struct Selection {
+    pub segment: Arc<Segment>,
     pub binder: Binder,
     predicate: Predicate,
+    /// A further test, which may change as the scan goes on.
+    cutoff: Predicate,
     ranges: Vec<Range<usize>>,
 }
 
@@ -36,7 +41,13 @@ impl Selection {
         let binder = Binder::new(segment, columns, ranges.iter().map(Range::len).sum())?;
         let predicate = Predicate::compile(&binder, &binder.localize(filter), true)?;
         ranges.retain(|range| !range.is_empty() && !matches!(predicate, Predicate::Constant(false)));
-        Ok(Self { binder, predicate, ranges })
+        Ok(Self { segment: segment.clone(), binder, predicate, cutoff: Predicate::Constant(true), ranges })
+    }
+
+    /// Makes [`Self::passing_rows`] leave out the rows that fail this too.
+    pub fn cut_off(&mut self, test: &Expr) -> Result<()> {
+        self.cutoff = Predicate::compile(&self.binder, &self.binder.localize(test), true)?;
+        Ok(())
     }
 
     /// How many rows the filter is tried on.
@@ -55,13 +66,14 @@ impl Selection {
     /// Appends the rows of a morsel that pass.
     pub fn passing_rows(&self, morsel: Range<usize>, rows: &mut Vec<u32>) -> Result<()> {
         for range in aligned_chunks(morsel, BLOCK_ROWS) {
-            let (block, mut mask) = (range.start / BLOCK_ROWS, [u64::MAX; BLOCK_WORDS]);
-            if range.len() < BLOCK_ROWS {
-                let (start, end) = (range.start % BLOCK_ROWS, range.end - block * BLOCK_ROWS);
-                let from = |row: usize, word: usize| u64::MAX.unbounded_shl(row.saturating_sub(word * 64) as u32);
-                mask = std::array::from_fn(|word| from(start, word) & !from(end, word));
+            let (block, mut mask) = (range.start / BLOCK_ROWS, mask_of(range));
+            // The filter must guard an expression that may fail.
+            let (first, second) =
+                if self.cutoff.may_fail() { (&self.predicate, &self.cutoff) } else { (&self.cutoff, &self.predicate) };
+            first.narrow(block, &mut mask)?;
+            if !is_empty(&mask) {
+                second.narrow(block, &mut mask)?;
             }
-            self.predicate.narrow(block, &mut mask)?;
             if !is_empty(&mask) {
                 Simd::widest().positions(&mask, (block * BLOCK_ROWS) as u32, rows);
             }

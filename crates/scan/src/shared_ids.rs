@@ -4,9 +4,9 @@
 
 use std::sync::{Arc, Weak};
 
-use arrow::array::StringArray;
+use arrow::array::{Array, StringArray};
 use hashbrown::HashMap;
-use ogham_segment::{NULL_ID, Strings};
+use ogham_segment::{ColumnReader, NULL_ID, Segment, Strings};
 use ogham_types::{Budget, Claim, Interner, Result};
 use parking_lot::{Mutex, RwLock};
 
@@ -39,15 +39,25 @@ impl SharedIds {
     }
 
     pub fn intern(&self, texts: &StringArray) -> Vec<u32> {
-        let strings = &mut self.inner.write().strings;
-        texts.iter().map(|text| text.map_or(NULL_ID, |text| strings.intern(text) + 1)).collect()
+        /// Others may use the ids between batches.
+        const BATCH: usize = 16_384;
+        let mut ids = Vec::with_capacity(texts.len());
+        for start in (0..texts.len()).step_by(BATCH) {
+            let texts = texts.slice(start, BATCH.min(texts.len() - start));
+            self.inner.write().strings.intern_all(texts.iter(), |id| ids.push(id.map_or(NULL_ID, |id| id + 1)));
+        }
+        ids
+    }
+
+    pub fn knows(&self, segment: &str) -> bool {
+        self.inner.read().maps.contains_key(segment)
     }
 
     pub fn map_of(&self, segment: &str, column: &Arc<Strings>) -> Result<IdMap> {
         if let Some((map, _)) = self.inner.read().maps.get(segment) {
             return Ok(map.clone());
         }
-        let ids = self.intern(&column.dictionary().entries()?);
+        let ids = self.intern(&column.dictionary().entries_once()?);
         let map: IdMap = (0..).zip(&ids).any(|(own, &shared)| own != shared).then(|| ids.into());
         let bytes = |map: &IdMap| 256 + map.as_ref().map_or(0, |map| map.len() * 4);
         let inner = &mut *self.inner.write();
@@ -62,9 +72,8 @@ impl SharedIds {
         Ok(map)
     }
 
-    pub fn texts(&self, ids: impl Iterator<Item = u64>) -> StringArray {
-        let strings = &self.inner.read().strings;
-        ids.map(|id| Some(strings.get(id.checked_sub(1)? as u32))).collect()
+    pub fn texts(&self, ids: &[u64]) -> StringArray {
+        self.inner.read().strings.take(ids.iter().map(|id| Some(id.checked_sub(1)? as u32)))
     }
 }
 
@@ -79,6 +88,8 @@ struct Cached {
     generation: i64,
     ids: Arc<SharedIds>,
     claim: Option<Claim>,
+    /// Whether [`Vocabulary::unread_columns`] has named it.
+    is_announced: bool,
 }
 
 /// One datasource's part of the cache.
@@ -104,6 +115,34 @@ impl Vocabulary {
             *cached = Cached { generation: self.generation, ..Cached::default() };
         }
         cached.ids.clone()
+    }
+
+    /// Those of the columns that have ids worth completing in the background. Each is named once.
+    pub fn unread_columns(&self, names: impl Iterator<Item = String>) -> Vec<String> {
+        const MANY_IDS: usize = 50_000;
+        let mut columns = self.cache.columns.lock();
+        let is_due = |cached: &mut Cached| {
+            !cached.is_announced
+                && cached.ids.id_count() >= MANY_IDS
+                && !std::mem::replace(&mut cached.is_announced, true)
+        };
+        names.filter(|name| columns.get_mut(&(self.datasource.clone(), name.clone())).is_some_and(is_due)).collect()
+    }
+
+    /// Gives ids to a segment's strings before any query needs them. False once the budget is half spent.
+    pub fn read_ahead(&self, column: &str, segment: &Segment) -> Result<bool> {
+        let ids = self
+            .cache
+            .columns
+            .lock()
+            .get(&(self.datasource.clone(), column.to_owned()))
+            .map(|cached| cached.ids.clone());
+        let Some(ids) = ids.filter(|_| self.cache.budget.is_half_free()) else { return Ok(false) };
+        if let Some(ColumnReader::Strings(strings)) = segment.column(column)? {
+            ids.map_of(segment.name(), strings)?;
+            self.settle(column, &ids);
+        }
+        Ok(true)
     }
 
     /// Charges a column's ids to the budget. To make room the other columns are let go, and at last this one.

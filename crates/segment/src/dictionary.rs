@@ -2,10 +2,11 @@
 
 use std::sync::OnceLock;
 
-use arrow::array::{Array, StringArray};
+use arrow::array::{Array, ArrayRef, StringArray};
 use arrow::buffer::{BooleanBuffer, OffsetBuffer};
 use bytes::Bytes;
 use ogham_types::{Budget, Claim, Error, Result};
+use parking_lot::Mutex;
 
 use crate::error::{SegmentError, ensure};
 use crate::packed::field;
@@ -22,6 +23,8 @@ pub struct Dictionary {
     coded: Bytes,
     budget: Budget,
     decoded: OnceLock<(StringArray, Claim)>,
+    /// The entries' hashes, by the name of the hash function.
+    hashes: Mutex<Vec<(String, ArrayRef, Claim)>>,
 }
 
 impl Dictionary {
@@ -57,6 +60,7 @@ impl Dictionary {
             coded: bytes.slice(start..),
             budget,
             decoded: OnceLock::new(),
+            hashes: Mutex::default(),
         })
     }
 
@@ -92,6 +96,24 @@ impl Dictionary {
             self.decoded.get_or_init(|| (entries.clone(), claim));
         }
         Ok(entries)
+    }
+
+    /// As [`Self::entries`], for a caller that will not ask again.
+    pub fn entries_once(&self) -> Result<StringArray> {
+        self.decoded.get().map_or_else(|| self.decode(0..self.id_count() as u32), |(entries, _)| Ok(entries.clone()))
+    }
+
+    /// A hash of every entry. They are kept for next time if the budget allows.
+    pub fn hashes(&self, name: &str, hash: impl FnOnce(StringArray) -> Result<ArrayRef>) -> Result<ArrayRef> {
+        let mut known = self.hashes.lock();
+        if let Some((_, hashes, _)) = known.iter().find(|(known, ..)| known == name) {
+            return Ok(hashes.clone());
+        }
+        let hashes = hash(self.entries_once()?)?;
+        known.extend(
+            self.budget.claim(hashes.get_buffer_memory_size()).map(|claim| (name.to_owned(), hashes.clone(), claim)),
+        );
+        Ok(hashes)
     }
 
     pub fn take(&self, ids: &[u32]) -> Result<StringArray> {

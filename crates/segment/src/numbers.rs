@@ -134,6 +134,24 @@ impl Numbers {
         Some(Arc::new(Float64Array::from_value(total, 1)))
     }
 
+    /// The least and greatest of the rows, if they are one whole block, whose entry has them.
+    pub fn extremes(&self, rows: &Rows) -> Option<ArrayRef> {
+        let Rows::Range(range) = rows else { return None };
+        let block = &self.values.blocks()[range.start / BLOCK_ROWS];
+        if !range.start.is_multiple_of(BLOCK_ROWS)
+            || range.len() != BLOCK_ROWS
+            || usize::from(block.nulls) == BLOCK_ROWS
+        {
+            return None;
+        }
+        let reals = [block.min, block.max].map(|integer| from_integer(integer, block.scale));
+        Some(match self.ty {
+            Type::Double => Arc::new(Float64Array::from_iter_values(reals)),
+            Type::Float => Arc::new(Float32Array::from_iter_values(reals.map(|real| real as f32))),
+            _ => Arc::new(Int64Array::from_iter_values([block.min, block.max])),
+        })
+    }
+
     /// In float or double blocks of this scale, the stored integers whose values have an [`order_key`] in `keys`.
     pub fn integers_for(&self, scale: u8, keys: &RangeInclusive<i64>) -> RangeInclusive<i64> {
         let domain = match scale {

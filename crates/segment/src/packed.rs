@@ -70,6 +70,32 @@ impl<'a> Rows<'a> {
     pub fn iter(&self) -> impl ExactSizeIterator<Item = usize> + Clone {
         (0..self.len()).map(|index| self.get(index))
     }
+
+    /// Turns positions among these rows into the rows.
+    pub fn at(&self, mut positions: Vec<u32>) -> Vec<u32> {
+        match self {
+            Self::Range(range) => positions.iter_mut().for_each(|position| *position += range.start as u32),
+            Self::At(rows) => positions.iter_mut().for_each(|position| *position = rows[*position as usize]),
+        }
+        positions
+    }
+
+    /// The number of each block that has any of the rows, with those.
+    #[inline(always)]
+    pub fn by_block(&self) -> impl Iterator<Item = (usize, Rows<'a>)> + use<'a> {
+        let mut rest = self.clone();
+        std::iter::from_fn(move || {
+            let index = (!rest.is_empty()).then(|| rest.get(0) / BLOCK_ROWS)?;
+            let block_end = (index + 1) * BLOCK_ROWS;
+            let wanted = match &mut rest {
+                Rows::Range(range) => {
+                    Rows::Range(std::mem::replace(&mut range.start, block_end)..range.end.min(block_end))
+                }
+                Rows::At(rows) => Rows::At(rows.split_off(..rows.partition_point(|&row| (row as usize) < block_end))?),
+            };
+            Some((index, wanted))
+        })
+    }
 }
 
 /// A block's entry in the table: its zone map, and where its codes are.
@@ -288,18 +314,7 @@ impl Packed {
     /// Each block that has wanted rows, with those.
     #[inline(always)]
     pub(crate) fn by_block<'a>(&self, rows: &Rows<'a>) -> impl Iterator<Item = (&Block, Rows<'a>)> {
-        let mut rest = rows.clone();
-        std::iter::from_fn(move || {
-            let index = (!rest.is_empty()).then(|| rest.get(0) / BLOCK_ROWS)?;
-            let block_end = (index + 1) * BLOCK_ROWS;
-            let wanted = match &mut rest {
-                Rows::Range(range) => {
-                    Rows::Range(std::mem::replace(&mut range.start, block_end)..range.end.min(block_end))
-                }
-                Rows::At(rows) => Rows::At(rows.split_off(..rows.partition_point(|&row| (row as usize) < block_end))?),
-            };
-            Some((&self.blocks[index], wanted))
-        })
+        rows.by_block().map(|(index, wanted)| (&self.blocks[index], wanted))
     }
 
     /// The block's distances from its minimum, as far as the last wanted row; `None` if SIMD cannot give them.

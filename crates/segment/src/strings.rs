@@ -71,19 +71,35 @@ impl Strings {
         Ok(self.index.as_ref().map(|index| index.rows_of(ids)).transpose()?.flatten())
     }
 
+    /// For a multi-value column: where each row of a block starts among the ids, and where the last ends.
+    pub fn value_starts(&self, block: usize) -> Option<Vec<u32>> {
+        Some(self.lengths.as_ref()?.starts(block))
+    }
+
     /// The ids of the rows' values. For a multi-value column, also where each row starts among them, and the end.
     pub fn read_ids(&self, rows: &Rows) -> (Vec<u32>, Option<Vec<u32>>) {
         let Some(lengths) = &self.lengths else { return (self.ids.read_above(0, rows), None) };
-        let (mut positions, mut offsets) = (Vec::with_capacity(rows.len() * 2), Vec::with_capacity(rows.len() + 1));
-        let (mut block, mut starts) = (usize::MAX, Vec::new());
+        if let Rows::Range(range) = rows
+            && let mut blocks = rows.by_block()
+            && let (Some((block, _)), None) = (blocks.next(), blocks.next())
+        {
+            let starts = &lengths.starts(block)[range.start % BLOCK_ROWS..][..=range.len()];
+            let ids = self.ids.read_above(0, &Rows::Range(starts[0] as usize..starts[range.len()] as usize));
+            return (ids, Some(starts.iter().map(|start| start - starts[0]).collect()));
+        }
+        let (mut positions, mut offsets) = (Vec::with_capacity(rows.len() * 3), Vec::with_capacity(rows.len() + 1));
         offsets.push(0);
-        for row in rows.iter() {
-            if row / BLOCK_ROWS != block {
-                block = row / BLOCK_ROWS;
-                starts = lengths.starts(block);
+        for (block, wanted) in rows.by_block() {
+            let starts = lengths.starts(block);
+            for row in wanted.iter() {
+                let (start, end, known) = (starts[row % BLOCK_ROWS], starts[row % BLOCK_ROWS + 1], positions.len());
+                // Writing too many and dropping the rest spares a branch that cannot be foreseen.
+                positions
+                    .extend_from_slice(&std::array::from_fn::<u32, 8, _>(|index| start.wrapping_add(index as u32)));
+                positions.extend(start.saturating_add(8)..end);
+                positions.truncate(known + (end - start) as usize);
+                offsets.push(positions.len() as u32);
             }
-            positions.extend(starts[row % BLOCK_ROWS]..starts[row % BLOCK_ROWS + 1]);
-            offsets.push(positions.len() as u32);
         }
         // A repeated row steps back among the ids, which a read by block cannot do.
         let ids = if positions.is_sorted() {

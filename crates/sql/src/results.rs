@@ -64,6 +64,9 @@ impl ResultFormat {
         if self.has_header {
             self.write_header(columns, &mut rows, out);
         }
+        let is_plain = columns
+            .iter()
+            .all(|column| !column.ty.is_nested() && column.ty != Type::MultiString && column.ty.sketch().is_none());
         for batch in batches {
             let batch = batch?;
             let cells: Vec<_> = batch
@@ -73,20 +76,27 @@ impl ResultFormat {
                 .map(|(array, column)| CellWriter::new(array, column.ty, zone))
                 .collect();
             for row in 0..batch.rows {
-                rows.write(out, |column, bytes| {
-                    let start = bytes.len();
-                    cells[column].write(row, bytes);
-                    // SQL gives these as a string that holds their JSON.
-                    let is_wrapped = match (columns[column].ty, bytes[start]) {
-                        (Type::MultiString, b'[') | (Type::Sketch(_), b'"' | b'{') => true,
-                        (Type::Json, first) => first != b'n',
-                        (Type::Array(_), b'[') => stringifies_arrays,
-                        _ => false,
-                    };
-                    if is_wrapped {
-                        write_string(&String::from_utf8_lossy(&bytes.split_off(start)), bytes);
-                    }
-                });
+                rows.write(
+                    out,
+                    #[inline(always)]
+                    |column, bytes| {
+                        if is_plain {
+                            return cells[column].write(row, bytes);
+                        }
+                        let start = bytes.len();
+                        cells[column].write(row, bytes);
+                        // SQL gives these as a string that holds their JSON.
+                        let is_wrapped = match (columns[column].ty, bytes[start]) {
+                            (Type::MultiString, b'[') | (Type::Sketch(_), b'"' | b'{') => true,
+                            (Type::Json, first) => first != b'n',
+                            (Type::Array(_), b'[') => stringifies_arrays,
+                            _ => false,
+                        };
+                        if is_wrapped {
+                            write_string(&String::from_utf8_lossy(&bytes.split_off(start)), bytes);
+                        }
+                    },
+                );
                 out.send_if_full()?;
             }
         }

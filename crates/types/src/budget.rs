@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 /// Bytes to share out. Whoever is refused does the work without keeping the result.
 #[derive(Clone, Debug, Default)]
 pub struct Budget {
+    total_bytes: usize,
     free_bytes: Arc<AtomicUsize>,
 }
 
@@ -18,7 +19,11 @@ pub struct Claim {
 
 impl Budget {
     pub fn new(bytes: usize) -> Self {
-        Self { free_bytes: Arc::new(AtomicUsize::new(bytes)) }
+        Self { total_bytes: bytes, free_bytes: Arc::new(AtomicUsize::new(bytes)) }
+    }
+
+    pub fn is_half_free(&self) -> bool {
+        self.free_bytes.load(Ordering::Relaxed) > self.total_bytes / 2
     }
 
     pub fn claim(&self, bytes: usize) -> Option<Claim> {

@@ -12,9 +12,9 @@ mod variance;
 use arrow::array::{Array, ArrayRef};
 use arrow::buffer::NullBuffer;
 use ogham_sketches::Recipe;
-use ogham_types::{Error, Result, SketchKind, Type, prefetch};
+use ogham_types::{Error, Result, SketchKind, Type, Value, prefetch};
 
-use crate::{Expr, sketch, true_rows};
+use crate::{Expr, Function, sketch, true_rows};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Aggregator {
@@ -73,8 +73,8 @@ pub trait Accumulator: Send + Sync {
     }
     fn finish(&self, groups: &[u32]) -> Result<ArrayRef>;
     fn size_bytes(&self) -> usize;
-    /// The groups that have had a value, for the aggregators of which [`Aggregate::tells_used_groups`] holds.
-    fn used_groups(&self) -> Vec<u32> {
+    /// Those of the groups that have had a value, for the aggregators of which [`Aggregate::tells_used_groups`] holds.
+    fn used_groups(&self, _groups: std::ops::Range<usize>) -> Vec<u32> {
         unreachable!("this aggregator does not tell which groups are used")
     }
 }
@@ -156,6 +156,20 @@ impl Aggregate {
     pub fn filtered(self, test: Expr) -> Result<Self> {
         let filter = Expr::and(self.filter.into_iter().chain([test.into_condition()?.over_values()?]));
         Ok(Self { filter: Some(filter).filter(|filter| *filter != Expr::TRUE), ..self })
+    }
+
+    /// Where nulls do not count, `CASE WHEN test THEN value END` is the value with a filter.
+    pub fn with_case_as_filter(&self) -> Self {
+        use Aggregator::*;
+        match (self.aggregator, &self.args[..]) {
+            (Sum | Min | Max | Mean | CountDistinct, [Expr::Call { function: Function::Case, args, .. }])
+                if let [test, value, Expr::Literal { value: Value::Null, .. }] = &args[..] =>
+            {
+                let filter = Expr::and(self.filter.iter().chain([test]).cloned());
+                Self { args: vec![value.clone()], filter: Some(filter), ..*self }
+            }
+            _ => self.clone(),
+        }
     }
 
     pub fn exprs(&self) -> impl Iterator<Item = &Expr> {

@@ -2,6 +2,8 @@
 //!
 //! A sum of no rows is null. That is marked by a value that no sum holds, which spares each row a second write.
 
+use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array, StructArray};
@@ -14,13 +16,26 @@ use ogham_types::{Error, Result, Type};
 use super::{Accumulator, Groups, present};
 use crate::arithmetic::magnitude_bits;
 use crate::cast_array;
+use crate::choose::overlay;
 
 fn gather<T: Copy>(values: &[T], groups: &[u32]) -> Vec<T> {
     groups.iter().map(|&group| values[group as usize]).collect()
 }
 
-fn groups_where<T: Copy>(cells: &[T], is_used: impl Fn(T) -> bool) -> Vec<u32> {
-    BooleanBuffer::collect_bool(cells.len(), |group| is_used(cells[group])).set_indices_u32().collect()
+fn groups_where<T: Copy>(cells: &[T], groups: Range<usize>, is_used: impl Fn(T) -> bool) -> Vec<u32> {
+    let (first, cells) = (groups.start as u32, &cells[groups]);
+    BooleanBuffer::collect_bool(cells.len(), |group| is_used(cells[group]))
+        .set_indices_u32()
+        .map(|group| first + group)
+        .collect()
+}
+
+/// The values, with zero in place of those that are not kept.
+fn kept_or_zero<'a, T: Copy + Default>(values: &'a [T], keep: Option<&NullBuffer>) -> Cow<'a, [T]> {
+    let Some(keep) = keep else { return values.into() };
+    let mut kept = vec![T::default(); values.len()];
+    overlay(&mut kept, keep.inner(), values);
+    kept.into()
 }
 
 fn nulls_where<T: Copy>(values: &[T], is_empty: impl Fn(T) -> bool) -> Option<NullBuffer> {
@@ -63,8 +78,8 @@ impl Accumulator for Count {
         self.counts.capacity() * 8
     }
 
-    fn used_groups(&self) -> Vec<u32> {
-        groups_where(&self.counts, |count| count > 0)
+    fn used_groups(&self, groups: Range<usize>) -> Vec<u32> {
+        groups_where(&self.counts, groups, |count| count > 0)
     }
 }
 
@@ -128,7 +143,9 @@ impl Accumulator for LongSum {
             (_, keep) if self.bound >= 1 << 62 => {
                 groups.for_each(keep.as_ref(), |row, group| add_long(sums, carried, group, values[row]))
             }
-            (Groups::One { group, rows: 1.. }, None) => add(&mut sums[group as usize], sum_longs(values)),
+            (Groups::One { group, rows }, keep) if rows > keep.as_ref().map_or(0, NullBuffer::null_count) => {
+                add(&mut sums[group as usize], sum_longs(&kept_or_zero(values, keep.as_ref())))
+            }
             (_, keep) => groups.scatter(sums, values, keep.as_ref(), add),
         }
         Ok(())
@@ -165,8 +182,8 @@ impl Accumulator for LongSum {
         self.sums.capacity() * 8 + self.carried.allocation_size()
     }
 
-    fn used_groups(&self) -> Vec<u32> {
-        groups_where(&self.sums, |sum| sum != NO_LONGS)
+    fn used_groups(&self, groups: Range<usize>) -> Vec<u32> {
+        groups_where(&self.sums, groups, |sum| sum != NO_LONGS)
     }
 }
 
@@ -202,7 +219,9 @@ impl Accumulator for DoubleSum {
     fn update(&mut self, groups: Groups, args: &[ArrayRef], keep: Option<&NullBuffer>) -> Result<()> {
         let (values, sums) = (&args[0].as_primitive::<Float64Type>().values()[..], self.sums.as_mut_slice());
         match (groups, present(&args[0], keep)) {
-            (Groups::One { group, rows: 1.. }, None) => sums[group as usize] += sum_doubles(values),
+            (Groups::One { group, rows }, keep) if rows > keep.as_ref().map_or(0, NullBuffer::null_count) => {
+                sums[group as usize] += sum_doubles(&kept_or_zero(values, keep.as_ref()))
+            }
             (_, keep) => groups.scatter(sums, values, keep.as_ref(), |sum, value| *sum += value + 0.0),
         }
         Ok(())
@@ -222,8 +241,8 @@ impl Accumulator for DoubleSum {
         self.sums.capacity() * 8
     }
 
-    fn used_groups(&self) -> Vec<u32> {
-        groups_where(&self.sums, |sum| sum.to_bits() != NO_DOUBLES.to_bits())
+    fn used_groups(&self, groups: Range<usize>) -> Vec<u32> {
+        groups_where(&self.sums, groups, |sum| sum.to_bits() != NO_DOUBLES.to_bits())
     }
 }
 
