@@ -28,7 +28,7 @@ pub fn run(Options { segment: path }: Options) -> Result<()> {
         let encoding = match reader {
             ColumnReader::Numbers(numbers) => format!("packed in {}", widths(numbers.packed())),
             ColumnReader::Strings(strings) => {
-                format!("{} strings, ids in {}", strings.dictionary().id_count() - 1, widths(strings.ids()))
+                format!("{} strings, ids in {}", strings.dictionary().id_count() - 1, widths(strings.codes()))
             }
             ColumnReader::Sketches(..) => "bytes".into(),
             ColumnReader::Arrays(_) => "offsets and elements".into(),

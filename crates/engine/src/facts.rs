@@ -41,7 +41,7 @@ fn of_column(Column { name, ty }: &Column, segment: &Segment) -> Result<ColumnFa
     let ends = strings.dictionary().take(&[1.min(count as u32 - 1), count as u32 - 1])?;
     let mut ends = ends.iter().map(|end| end.map(str::to_owned));
     Ok(ColumnFacts {
-        flat_bytes: segment.dictionary_bytes(name) / count * strings.ids().len(),
+        flat_bytes: segment.dictionary_bytes(name) / count * strings.codes().len(),
         cardinality: Some(count - usize::from(!has_nulls)),
         least: ends.next().flatten().filter(|_| !has_nulls),
         greatest: ends.next().flatten(),

@@ -5,6 +5,7 @@
 //! dashboard query may.
 
 mod facts;
+mod fusing;
 mod grouping;
 mod joining;
 mod lower;

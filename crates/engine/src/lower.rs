@@ -36,7 +36,7 @@ pub(crate) struct Lowering<'a> {
 /// What the steps above will keep: the first `count` rows, in the order of `key` if there is one.
 /// A step may leave out rows that cannot be among them.
 #[derive(Clone)]
-struct Wanted {
+pub(crate) struct Wanted {
     count: usize,
     key: Option<SortKey>,
     /// Whether later keys decide between rows that tie on this one.
@@ -63,17 +63,16 @@ impl Lowering<'_> {
                 let batch = Batch { columns: columns.iter().enumerate().map(column).collect(), rows: rows.len() };
                 Step::source("values", types(), move |_| Ok(std::iter::once(Ok(batch.clone()))))
             }
-            Plan::Filter { input, test } => match self.fused(input, test, wanted)? {
-                Some(groups) => groups,
-                None => filter(self.lower(input)?, test.clone()),
-            },
             Plan::Project { input, outputs } => {
-                project(self.lower_wanted(input, wanted.map(|wanted| wanted.below(outputs)))?, outputs.clone())
+                let wanted = wanted.map(|wanted| wanted.below(outputs));
+                let groups = self.fused(input, Some(outputs), wanted.clone())?;
+                project(groups.map_or_else(|| self.lower_wanted(input, wanted), Ok)?, outputs.clone())
             }
-            Plan::Aggregate { input, keys, aggregates } => match self.fused(plan, &Expr::TRUE, wanted)? {
-                Some(groups) => groups,
-                None => grouping::aggregate(self.lower(input)?, keys, aggregates, types())?,
-            },
+            _ if let Some(groups) = self.fused(plan, None, wanted.clone())? => groups,
+            Plan::Filter { input, test } => filter(self.lower(input)?, test.clone()),
+            Plan::Aggregate { input, keys, aggregates } => {
+                grouping::aggregate(self.lower(input)?, keys, aggregates, types())?
+            }
             Plan::Sort { input, keys } => {
                 let count = wanted.filter(|wanted| wanted.key.is_none()).map(|wanted| wanted.count);
                 let below =
@@ -95,35 +94,6 @@ impl Lowering<'_> {
                 Step::operator("union", types(), inputs, |inputs, _| futures::stream::iter(inputs).flatten().boxed())
             }
         })
-    }
-
-    /// If the plan groups a scan, and the scan can do that: the groups that pass a test.
-    fn fused(&self, plan: &Plan, test: &Expr, wanted: Option<Wanted>) -> Result<Option<Operator>> {
-        let Plan::Aggregate { input, keys, aggregates } = plan else { return Ok(None) };
-        if !self.context.groups_multi_values && keys.iter().any(|key| key.ty() == Type::MultiString) {
-            return Err(Error::invalid(
-                "the query groups by a multi-value column, but [groupByEnableMultiValueUnnesting] is false",
-            ));
-        }
-        let (Plan::Scan(scan), Fusion::Full) = (&**input, self.fusion) else { return Ok(None) };
-        if keys.iter().any(|key| key.ty().is_nested()) {
-            return Ok(None);
-        }
-        let of_results = |expr: &Expr| {
-            let reads_keys = (0..keys.len()).any(|key| expr.reads(key));
-            (!reads_keys).then(|| expr.substitute(&mut |index, ty| Expr::column(index - keys.len(), ty)))
-        };
-        let having = of_results(test);
-        let top = wanted.and_then(Wanted::into_top).filter(|top| having.is_some() && top.key.ty() != Type::String);
-        let top = top.and_then(|top| Some(Top { key: of_results(&top.key)?, ..top }));
-        let groups = self.fused_groups(
-            scan,
-            keys,
-            aggregates,
-            (having.clone().unwrap_or(Expr::TRUE), top),
-            arrow_types(plan.types()),
-        )?;
-        Ok(Some(if having.is_some() { groups } else { filter(groups, test.clone()) }))
     }
 }
 
@@ -151,14 +121,14 @@ impl Wanted {
         }
     }
 
-    fn into_top(self) -> Option<Top> {
+    pub fn into_top(self) -> Option<Top> {
         let SortKey { expr: key, is_descending, has_nulls_first } = self.key?;
         let is_ranked = key.ty().is_number() || key.ty().is_time() || key.ty() == Type::String;
         is_ranked.then_some(Top { key, is_descending, has_nulls_first, count: self.count })
     }
 }
 
-fn filter(input: Operator, test: Expr) -> Operator {
+pub(crate) fn filter(input: Operator, test: Expr) -> Operator {
     let types = input.schema().fields().iter().map(|field| field.data_type().clone()).collect();
     Step::map("filter", types, input, move |batch| {
         let passing = true_rows(&test.evaluate(&batch.columns, batch.rows)?);

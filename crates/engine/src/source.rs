@@ -10,11 +10,12 @@ use ogham_functions::aggregate::Aggregate;
 use ogham_functions::library::json;
 use ogham_functions::{Expr, position_or_push};
 use ogham_plan::{Datasource, TableScan};
-use ogham_scan::{Grouping, RowLimit, Scan, SegmentSlice, Top, Vocabulary, split_time_filter};
+use ogham_scan::{Grouping, RowLimit, Scan, SegmentSlice, Vocabulary, split_time_filter};
 use ogham_storage::Store;
 use ogham_types::time::Interval;
 use ogham_types::{Column, Result};
 
+use crate::fusing::FusedGrouping;
 use crate::lower::Lowering;
 use crate::step::{Operator, Step, arrow_types, from_datafusion};
 
@@ -153,19 +154,12 @@ impl Lowering<'_> {
         Ok((self.fused_rows(&stored, RowLimit::None)?, filter, outputs))
     }
 
-    pub fn fused_groups(
-        &self,
-        table: &TableScan,
-        keys: &[Expr],
-        aggregates: &[Aggregate],
-        (having, top): (Expr, Option<Top>),
-        types: Vec<DataType>,
-    ) -> Result<Operator> {
+    pub fn fused_groups(&self, table: &TableScan, grouping: FusedGrouping, types: Vec<DataType>) -> Result<Operator> {
         let (timeline, mut reading) = (timeline_of(table), self.open(table)?);
-        let mut of_stored = |expr: &Expr| reading.adopt(&expr.substitute(&mut |index, _| table.outputs[index].clone()));
-        let keys: Vec<Expr> = keys.iter().map(&mut of_stored).collect();
+        let FusedGrouping { keys, aggregates, having, top, unread_keys } = grouping;
+        let keys: Vec<Expr> = keys.iter().map(|key| reading.adopt(key)).collect();
         let aggregates: Vec<Aggregate> =
-            aggregates.iter().map(|aggregate| aggregate.map_exprs(&mut of_stored)).collect();
+            aggregates.iter().map(|aggregate| aggregate.map_exprs(|expr| reading.adopt(expr))).collect();
         let scan = reading.into_scan();
         let cache = self.engine.shared_ids.clone();
         let vocabulary =
@@ -180,6 +174,7 @@ impl Lowering<'_> {
                 aggregates: &aggregates,
                 having: having.clone(),
                 top: top.clone(),
+                unread_keys: &unread_keys,
                 backlog_bytes,
                 vocabulary: vocabulary.clone(),
                 reserve,

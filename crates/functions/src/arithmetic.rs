@@ -104,9 +104,15 @@ fn small_longs(operator: Arithmetic, left: &[i64], right: &[i64]) -> Option<Vec<
 
 #[inline(always)]
 fn quotient(a: i64, b: i64) -> i64 {
-    // Adding this leaves a whole number in the low bits, which spares the checks of a cast.
+    truncate_small(a as f64 / b as f64)
+}
+
+/// Drops the fraction of a double that is nearer to zero than 2^51, without the checks of a cast.
+#[inline(always)]
+pub(crate) fn truncate_small(value: f64) -> i64 {
+    // Adding this leaves a whole number in the low bits.
     const SHIFTER: f64 = (3_i64 << 51) as f64;
-    ((a as f64 / b as f64).trunc() + SHIFTER).to_bits() as i64 - SHIFTER.to_bits() as i64
+    (value.trunc() + SHIFTER).to_bits() as i64 - SHIFTER.to_bits() as i64
 }
 
 /// No value is further from zero than two to this power.

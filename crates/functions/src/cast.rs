@@ -11,6 +11,9 @@ use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type};
 use ogham_types::number::{java_text, parse_double, parse_long, truncate};
 use ogham_types::{Error, Result, Type};
 
+use crate::arithmetic::truncate_small;
+use crate::{map_each, mark_each};
+
 /// Druid yields NULL for text that is not a number, so that is not an error.
 pub fn cast_array(array: &ArrayRef, from: Type, to: Type) -> Result<ArrayRef> {
     let (source, target) = (from.arrow(), to.arrow());
@@ -56,11 +59,19 @@ pub fn cast_array(array: &ArrayRef, from: Type, to: Type) -> Result<ArrayRef> {
                 truncate(value).or(value.is_nan().then_some(0)).ok_or_else(|| Error::overflow(&java_text(value)))
             };
             let doubles = compute::cast(array, &DataType::Float64)?;
-            Arc::new(doubles.as_primitive::<Float64Type>().try_unary::<_, Int64Type, _>(to_long)?)
+            let doubles = doubles.as_primitive::<Float64Type>();
+            match mark_each(doubles.values(), |value| value.abs() < 1e15).count_set_bits() == doubles.len() {
+                true => Arc::new(Int64Array::new(
+                    map_each(doubles.values(), truncate_small).into(),
+                    doubles.nulls().cloned(),
+                )),
+                false => Arc::new(doubles.try_unary::<_, Int64Type, _>(to_long)?),
+            }
         }
-        (DataType::Int64, DataType::Float64) => {
-            Arc::new(array.as_primitive::<Int64Type>().unary::<_, Float64Type>(|value| value as f64))
-        }
+        (DataType::Int64, DataType::Float64) => Arc::new(Float64Array::new(
+            map_each(array.as_primitive::<Int64Type>().values(), |value| value as f64).into(),
+            array.nulls().cloned(),
+        )),
         // In Druid a number is true when it is positive.
         (_, DataType::Boolean) => {
             let doubles = compute::cast(array, &DataType::Float64)?;

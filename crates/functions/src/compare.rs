@@ -4,16 +4,19 @@ use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, Scalar, make_comparator};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, Int64Array, Scalar, make_comparator};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::SortOptions;
 use arrow::compute::kernels::cmp;
 use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type};
 use hashbrown::HashSet;
+use multiversion::multiversion;
 use ogham_types::number::order_key;
 use ogham_types::{Result, Value};
 
+use crate::arithmetic::zip_with;
 use crate::evaluate::Operand;
+use crate::lanes::{map_each, packed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Comparison {
@@ -56,8 +59,14 @@ impl Comparison {
             let holds = BooleanBuffer::collect_bool(rows, |row| self.holds(order(at(left, row), at(right, row))));
             return Ok(Arc::new(BooleanArray::new(holds, NullBuffer::union(left.array.nulls(), right.array.nulls()))));
         }
+        if let [Some(a), Some(b)] =
+            [&left.array, &right.array].map(comparable).each_ref().map(AsArray::as_primitive_opt::<Int64Type>)
+        {
+            let nulls = NullBuffer::union(a.nulls(), b.nulls());
+            return Ok(Arc::new(BooleanArray::new(packed(compare_longs(self, a.values(), b.values())), nulls)));
+        }
         let datum = |side: &Operand| -> Box<dyn Datum> {
-            let array = comparable(&side.array);
+            let array = side.array.clone();
             if side.is_scalar { Box::new(Scalar::new(array)) } else { Box::new(array) }
         };
         let compare = match self {
@@ -71,12 +80,24 @@ impl Comparison {
     }
 }
 
+#[multiversion(targets = "simd")]
+fn compare_longs(comparison: Comparison, left: &[i64], right: &[i64]) -> Vec<u8> {
+    match comparison {
+        Comparison::Equal => zip_with(left, right, |a, b| u8::from(a == b)),
+        Comparison::Less => zip_with(left, right, |a, b| u8::from(a < b)),
+        Comparison::LessOrEqual => zip_with(left, right, |a, b| u8::from(a <= b)),
+        Comparison::Greater => zip_with(left, right, |a, b| u8::from(a > b)),
+        Comparison::GreaterOrEqual => zip_with(left, right, |a, b| u8::from(a >= b)),
+    }
+}
+
 /// Floats and doubles as longs in the same order; anything else as it is.
 pub fn comparable(array: &ArrayRef) -> ArrayRef {
+    let longs = |keys: Vec<i64>| Arc::new(Int64Array::new(keys.into(), array.nulls().cloned()));
     match array.data_type() {
-        DataType::Float64 => Arc::new(array.as_primitive::<Float64Type>().unary::<_, Int64Type>(order_key)),
+        DataType::Float64 => longs(map_each(array.as_primitive::<Float64Type>().values(), order_key)),
         DataType::Float32 => {
-            Arc::new(array.as_primitive::<Float32Type>().unary::<_, Int64Type>(|v| order_key(v.into())))
+            longs(map_each(array.as_primitive::<Float32Type>().values(), |value| order_key(value.into())))
         }
         _ => array.clone(),
     }

@@ -11,6 +11,12 @@ use serde_json::Value as Json;
 use crate::{Expr, Kernel, cast_array, position_or_push};
 
 impl Expr {
+    /// For `MV_LENGTH` of a column: the column.
+    pub fn as_value_count(&self) -> Option<usize> {
+        let Self::Call { function: crate::Function::Kernel(kernel), args, .. } = self else { return None };
+        args.first()?.as_column_read().filter(|_| kernel.name == "array_length")
+    }
+
     /// The whole of a multi-value row, or a plain value, as an array.
     pub fn into_array(self) -> Result<Self> {
         let ty = if self.ty().element().is_some() { self.ty() } else { self.ty().array_of() };

@@ -62,6 +62,7 @@ fn sum_prices(bencher: Bencher, filter: Expr, keys: &[Expr]) {
         aggregates,
         having: Expr::TRUE,
         top: None,
+        unread_keys: &[],
         backlog_bytes: 1 << 28,
         vocabulary,
         reserve: &|_| Ok(()),

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, UInt32Array};
+use arrow::array::{ArrayRef, BooleanArray, UInt32Array, make_array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute;
 use ogham_functions::{Expr, Function, combine};
-use ogham_segment::{ColumnReader, Numbers, Rows, Segment, Strings};
+use ogham_segment::{ColumnReader, NULL_ID, Numbers, Rows, Segment, Strings};
 use ogham_types::{Column, Result, Type};
 
 use crate::predicate::Predicate;
@@ -30,6 +30,8 @@ enum Input {
     PerEntry(Arc<Strings>, ArrayRef),
     /// Whether a test is true.
     Test(Predicate),
+    /// How many values each multi-value row has.
+    ValueCount(Arc<Strings>),
 }
 
 impl Binder {
@@ -132,10 +134,15 @@ impl Binder {
             return Predicate::compile(self, part.as_filter(), true)
                 .map(|predicate| (!predicate.may_fail()).then_some(Input::Test(predicate)));
         }
+        if let Some(ColumnReader::Strings(strings)) = part.as_value_count().and_then(|column| self.reader(column))
+            && strings.is_multi_value()
+        {
+            return Ok(Some(Input::ValueCount(strings.clone())));
+        }
         Ok(match (part.as_column(), self.function_of_strings(part)) {
             (Some(column), _) => self.reader(column).cloned().map(Input::Stored),
             (None, Some((strings, function))) if strings.is_multi_value() || part.ty() != Type::MultiString => {
-                self.evaluate_entries(strings, &function)?.map(|results| Input::PerEntry(strings.clone(), results))
+                self.evaluate_entries(strings, &function)?.map(|results| Input::per_entry(strings, results))
             }
             _ => None,
         })
@@ -149,6 +156,14 @@ impl Bound {
             (Expr::Column { .. }, [Input::Stored(ColumnReader::Numbers(numbers))]) => Some(numbers),
             _ => None,
         }
+    }
+
+    /// Any of its columns, if it reads only stored numbers.
+    pub fn plain_numbers(&self) -> Option<&Numbers> {
+        let numbers = self.inputs.iter().map(|input| {
+            if let Input::Stored(ColumnReader::Numbers(numbers)) = input { Some(&**numbers) } else { None }
+        });
+        numbers.reduce(Option::and)?
     }
 
     pub fn evaluate(&self, rows: &Rows) -> Result<ArrayRef> {
@@ -169,10 +184,21 @@ impl Bound {
 }
 
 impl Input {
+    fn per_entry(strings: &Arc<Strings>, results: ArrayRef) -> Self {
+        // Without the null that no row has, no row needs a bit for it.
+        let is_unused_null = results.data_type().is_primitive()
+            && !strings.has_nulls()
+            && results.null_count() == 1
+            && results.is_null(NULL_ID as usize);
+        let plain = is_unused_null.then(|| results.to_data().into_builder().nulls(None).build().ok()).flatten();
+        Self::PerEntry(strings.clone(), plain.map_or(results, make_array))
+    }
+
     fn read(&self, rows: &Rows) -> Result<ArrayRef> {
         let (strings, results) = match self {
             Self::Stored(reader) => return reader.read(rows),
             Self::Test(predicate) => return Ok(Arc::new(BooleanArray::new(predicate.holds_at(rows)?, None))),
+            Self::ValueCount(strings) => return Ok(Arc::new(strings.value_counts(rows))),
             Self::PerEntry(strings, results) => (strings, results),
         };
         let (ids, offsets) = strings.read_ids(rows);

@@ -135,6 +135,6 @@ fn add_to_words<T: Copy + Into<u64>>(keys: &mut [u64], words: usize, place: &Pla
 }
 
 #[multiversion(targets = "simd")]
-fn add_multiples(cells: &mut [u32], codes: &[u32], multiplier: u32) {
+pub(crate) fn add_multiples(cells: &mut [u32], codes: &[u32], multiplier: u32) {
     cells.iter_mut().zip(codes).for_each(|(cell, code)| *cell += code * multiplier);
 }

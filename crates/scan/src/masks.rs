@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use arrow::buffer::BooleanBuffer;
+use ogham_functions::mark_each;
 use ogham_segment::kernels::Simd;
 use ogham_segment::{BLOCK_ROWS, BLOCK_WORDS, BlockMask, Packed, Rows};
 use ogham_types::Result;
@@ -28,16 +29,19 @@ pub(crate) fn mask_of(rows: Range<usize>) -> BlockMask {
 pub(crate) fn narrow_by_table(packed: &Packed, block: usize, (base, passes): (i64, &[bool]), mask: &mut BlockMask) {
     let first_row = block * BLOCK_ROWS;
     let codes = packed.read_above(base, &Rows::Range(first_row..first_row + packed.block_len(block)));
-    if mask.iter().map(|word| word.count_ones() as usize).sum::<usize>() < BLOCK_ROWS / 4 {
+    if count_rows(mask) < BLOCK_ROWS / 4 {
         return for_each_set(mask, |row| passes[codes[row] as usize]);
     }
-    for (word, codes) in mask.iter_mut().zip(codes.chunks(64)) {
-        let mut bytes = [0; 64];
-        bytes.iter_mut().zip(codes).for_each(|(byte, &code)| *byte = passes[code as usize].into());
-        // The product gathers the lowest bit of each byte in its top byte.
-        let gather = |eight: [u8; 8]| (u64::from_le_bytes(eight).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
-        *word &= u64::from_le_bytes(std::array::from_fn(|index| gather(bytes.as_chunks().0[index])));
-    }
+    keep_marked(mask, &mark_each(&codes, |code| passes[code as usize]));
+}
+
+pub(crate) fn count_rows(mask: &BlockMask) -> usize {
+    mask.iter().map(|word| word.count_ones() as usize).sum()
+}
+
+/// `passing` has a bit for each row of the block.
+pub(crate) fn keep_marked(mask: &mut BlockMask, passing: &BooleanBuffer) {
+    mask.iter_mut().zip(passing.bit_chunks().iter_padded()).for_each(|(word, passing)| *word &= passing);
 }
 
 /// Keeps the multi-value rows of which `narrow` keeps any value. `starts` says where each row's are among the ids.
@@ -125,8 +129,11 @@ pub(crate) fn retain(
         let mut rows = Vec::new();
         Simd::widest().positions(mask, first_row as u32, &mut rows);
         let passing = test(&Rows::At(&rows))?;
-        let mut passing = passing.iter();
-        for_each_set(mask, |_| passing.next() == Some(true));
+        mask.fill(0);
+        passing
+            .set_indices()
+            .map(|index| rows[index] as usize)
+            .for_each(|row| mask[row % BLOCK_ROWS / 64] |= 1 << (row % 64));
     }
     Ok(())
 }

@@ -12,13 +12,14 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanBufferBuilder, Int64Array};
 use arrow::buffer::BooleanBuffer;
-use ogham_functions::{Expr, Function, ValueSet, true_rows};
+use ogham_functions::{Expr, Function, ValueSet, mark_each, true_rows};
 use ogham_segment::{BLOCK_ROWS, BLOCK_WORDS, BlockMask, ColumnReader, NULL_ID, Numbers, Rows, Strings};
 use ogham_types::{Result, Type};
 
 use crate::binding::{Binder, Bound};
 use crate::masks::{
-    MAX_RANGE_PASSES, combine, is_empty, mask_of, narrow_by_any_value, narrow_by_ranges, narrow_by_table, retain,
+    MAX_RANGE_PASSES, combine, count_rows, is_empty, keep_marked, mask_of, narrow_by_any_value, narrow_by_ranges,
+    narrow_by_table, retain,
 };
 use crate::ranges::Ranges;
 
@@ -109,10 +110,14 @@ impl Predicate {
         {
             return Ok(Self::Listed(rows));
         }
-        let mut passes = Vec::new();
-        if ranges.0.len() > MAX_RANGE_PASSES {
+        let (mut ranges, mut passes) = (ranges, Vec::new());
+        if ranges.0.len() > MAX_RANGE_PASSES || strings.translation().is_some() {
             passes.resize(id_count, false);
-            each_id().for_each(|id| passes[id as usize] = true);
+            ranges.0.iter().for_each(|ids| passes[*ids.start() as usize..=*ids.end() as usize].fill(true));
+        }
+        if let Some(ids) = strings.translation() {
+            passes = ids.iter().map(|&id| passes[id as usize]).collect();
+            ranges = Ranges::of_marks(&mark_each(&passes, |passes| passes), 0);
         }
         Ok(Self::Ids { strings: strings.clone(), ranges, passes })
     }
@@ -131,8 +136,7 @@ impl Predicate {
             return None;
         }
         let passing = passing(Int64Array::from_iter_values((0..count).map(|distance| min + distance as i64)))?;
-        let ranges =
-            Ranges(passing.set_slices().map(|(first, end)| min + first as i64..=min + (end as i64 - 1)).collect());
+        let ranges = Ranges::of_marks(&passing, min);
         Some(Self::Numbers { numbers: numbers.clone(), by_scale: vec![(0, ranges)], passes: passing.iter().collect() })
     }
 
@@ -210,9 +214,7 @@ impl Predicate {
                     let start = rows.start % BLOCK_ROWS;
                     holds.append_packed_range(start..start + rows.len(), mask.map(u64::to_le_bytes).as_flattened());
                 }
-                Rows::At(rows) => {
-                    holds.append_buffer(&BooleanBuffer::collect_bool(rows.len(), |index| is_set(rows[index])))
-                }
+                Rows::At(rows) => holds.append_buffer(&mark_each(rows, is_set)),
             }
         }
         Ok(holds.finish())
@@ -243,8 +245,8 @@ impl Predicate {
             }
             Self::Ids { strings, ranges, passes } => {
                 let narrow_ids = |block: usize, mask: &mut BlockMask| {
-                    if !narrow_by_ranges(strings.ids(), block, ranges, mask) {
-                        narrow_by_table(strings.ids(), block, (0, passes), mask);
+                    if !narrow_by_ranges(strings.codes(), block, ranges, mask) {
+                        narrow_by_table(strings.codes(), block, (0, passes), mask);
                     }
                 };
                 match strings.value_starts(block) {
@@ -288,7 +290,18 @@ impl Predicate {
                 }
                 combine(mask, &listed, |mask, listed| mask & listed);
             }
-            Self::Evaluated(bound) => retain(first_row, mask, |rows| Ok(true_rows(&bound.evaluate(rows)?)))?,
+            Self::Evaluated(bound) => {
+                // Picking out most of a block costs more than evaluating it all, though that may fail at the others.
+                let block_len = bound
+                    .plain_numbers()
+                    .filter(|_| count_rows(mask) > BLOCK_ROWS / 3)
+                    .map(|numbers| numbers.packed().block_len(block));
+                let whole = block_len.map(|len| bound.evaluate(&Rows::Range(first_row..first_row + len)));
+                match whole {
+                    Some(Ok(results)) => keep_marked(mask, &true_rows(&results)),
+                    _ => retain(first_row, mask, |rows| Ok(true_rows(&bound.evaluate(rows)?)))?,
+                }
+            }
         }
         Ok(())
     }
@@ -304,9 +317,7 @@ fn passing_ids(binder: &Binder, strings: &Strings, test: &Expr) -> Result<Option
         return Ok(Some(ranges.clip(&(1..=i64::MAX))));
     }
     let results = binder.evaluate_entries(strings, test)?;
-    Ok(results.map(|results| {
-        Ranges(true_rows(&results).set_slices().map(|(first, end)| first as i64..=end as i64 - 1).collect())
-    }))
+    Ok(results.map(|results| Ranges::of_marks(&true_rows(&results), 0)))
 }
 
 /// Joins the comparisons of each column into one test, so that `BETWEEN` is a single pass.

@@ -24,6 +24,11 @@ impl Ranges {
         Self(sorted)
     }
 
+    /// The first mark is that of `first`.
+    pub fn of_marks(marks: &arrow::buffer::BooleanBuffer, first: i64) -> Self {
+        Self(marks.set_slices().map(|(start, end)| first + start as i64..=first + (end as i64 - 1)).collect())
+    }
+
     pub fn complement(&self) -> Self {
         let starts = std::iter::once(Some(i64::MIN)).chain(self.0.iter().map(|range| range.end().checked_add(1)));
         let ends = self.0.iter().map(|range| range.start().checked_sub(1)).chain([Some(i64::MAX)]);

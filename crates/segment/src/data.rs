@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, StringArray, UInt32Array};
 use arrow::buffer::{BooleanBuffer, OffsetBuffer};
 use arrow::compute;
 use arrow::datatypes::DataType;
-use ogham_types::{Error, Interner, Result, SketchKind, Type};
+use ogham_types::{Error, Interner, Result, SketchKind, Type, prefetch};
 
 use crate::dictionary::NULL_ID;
 use crate::packed::Rows;
@@ -207,9 +207,32 @@ fn behind_null(strings: StringArray) -> StringArray {
     StringArray::new(offsets, text, Some(is_valid.into()))
 }
 
+/// Only the first of `entries` may be null.
 pub(crate) fn take_strings(entries: &StringArray, ids: &[u32]) -> Result<StringArray> {
-    let taken = compute::take(entries, &UInt32Array::from(ids.to_vec()), None);
-    Ok(taken.map_err(|_| Error::limit("one batch of strings takes over 2 GiB"))?.as_string().clone())
+    const STRIDE: usize = 32;
+    let (starts, all) = (entries.value_offsets(), entries.value_data());
+    let spans: Vec<(i32, i32)> =
+        ids.iter().map(|&id| (starts[id as usize], starts[id as usize + 1] - starts[id as usize])).collect();
+    let bytes = spans.iter().map(|&(_, len)| len as usize).sum::<usize>();
+    if i32::try_from(bytes).is_err() {
+        return Err(Error::limit("one batch of strings takes over 2 GiB"));
+    }
+    let (mut text, mut offsets) = (Vec::with_capacity(bytes + STRIDE), Vec::with_capacity(ids.len() + 1));
+    offsets.push(0);
+    for (index, &(start, len)) in spans.iter().enumerate() {
+        spans.get(index + 16).inspect(|later| prefetch(all, later.0 as usize));
+        let (rest, end) = (&all[start as usize..], text.len() + len as usize);
+        // Copying a fixed number and dropping the rest is quicker than an exact copy.
+        match rest.first_chunk::<STRIDE>().filter(|_| len as usize <= STRIDE) {
+            Some(stride) => text.extend_from_slice(stride),
+            None => text.extend_from_slice(&rest[..len as usize]),
+        }
+        text.truncate(end);
+        offsets.push(end as i32);
+    }
+    let has_nulls = entries.null_count() > 0 && ids.contains(&NULL_ID);
+    let nulls = has_nulls.then(|| BooleanBuffer::collect_bool(ids.len(), |row| ids[row] != NULL_ID).into());
+    Ok(StringArray::try_new(OffsetBuffer::new(offsets.into()), text.into(), nulls)?)
 }
 
 /// Sorts distinct strings eight bytes at a time, so that comparisons touch no text.

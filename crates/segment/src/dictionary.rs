@@ -1,6 +1,8 @@
 //! The sorted, front-coded dictionary of a string column. Id 0 is null, and the strings follow in byte order.
 
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{Array, ArrayRef, StringArray};
 use arrow::buffer::{BooleanBuffer, OffsetBuffer};
@@ -8,19 +10,16 @@ use bytes::Bytes;
 use ogham_types::{Budget, Claim, Error, Result};
 use parking_lot::Mutex;
 
-use crate::error::{SegmentError, ensure};
-use crate::packed::field;
+use crate::buckets::{BUCKET_ENTRIES, Bucket, Buckets, DAMAGED};
+use crate::error::SegmentError;
 
 pub const NULL_ID: u32 = 0;
-/// Each bucket starts with a whole string, so reading one entry decodes at most this many.
-const BUCKET_ENTRIES: usize = 16;
-const DAMAGED: SegmentError = SegmentError::Damaged("a dictionary entry is malformed");
 
 #[derive(Debug)]
 pub struct Dictionary {
-    strings: usize,
-    bucket_offsets: Bytes,
-    coded: Bytes,
+    buckets: Buckets,
+    /// How many entries have been decoded one by one.
+    taken: AtomicUsize,
     budget: Budget,
     decoded: OnceLock<(StringArray, Claim)>,
     /// The entries' hashes, by the name of the hash function.
@@ -30,34 +29,13 @@ pub struct Dictionary {
 impl Dictionary {
     /// `entries` holds null, then distinct strings in order.
     pub(crate) fn encode(entries: &StringArray) -> Vec<u8> {
-        let mut out = (entries.len() as u32 - 1).to_le_bytes().to_vec();
-        let mut coded = Vec::new();
-        for id in 1..entries.len() {
-            let (previous, entry) = (entries.value(id - 1).as_bytes(), entries.value(id).as_bytes());
-            assert!(id == 1 || previous < entry, "a dictionary is sorted before it is written");
-            let shared = if (id - 1) % BUCKET_ENTRIES == 0 {
-                out.extend((coded.len() as u32).to_le_bytes());
-                0
-            } else {
-                previous.iter().zip(entry).take_while(|(a, b)| a == b).count()
-            };
-            write_varint(shared, &mut coded);
-            write_varint(entry.len() - shared, &mut coded);
-            coded.extend_from_slice(&entry[shared..]);
-        }
-        out.append(&mut coded);
-        out
+        Buckets::encode((1..entries.len()).map(|id| entries.value(id).as_bytes()))
     }
 
     pub(crate) fn open(bytes: Bytes, budget: Budget) -> Result<Self, SegmentError> {
-        ensure(bytes.len() >= 4, "a dictionary lacks its header")?;
-        let strings = u32::from_le_bytes(field(&bytes, 0)) as usize;
-        let start = 4 + strings.div_ceil(BUCKET_ENTRIES) * 4;
-        ensure(start <= bytes.len(), "a dictionary lacks its buckets")?;
         Ok(Self {
-            strings,
-            bucket_offsets: bytes.slice(4..start),
-            coded: bytes.slice(start..),
+            buckets: Buckets::open(bytes)?,
+            taken: AtomicUsize::new(0),
             budget,
             decoded: OnceLock::new(),
             hashes: Mutex::default(),
@@ -66,24 +44,23 @@ impl Dictionary {
 
     /// One more than the greatest id.
     pub fn id_count(&self) -> usize {
-        self.strings + 1
+        self.buckets.strings() + 1
     }
 
     /// The id of the first string that is not less than `value`, and whether it is `value`.
     pub fn search(&self, value: &str) -> Result<(u32, bool)> {
-        let mut cursor = Cursor::new(self);
-        let (mut low, mut high) = (0, self.strings.div_ceil(BUCKET_ENTRIES));
+        let (strings, value, mut bucket) = (self.buckets.strings(), value.as_bytes(), Bucket::default());
+        let (mut low, mut high) = (0, strings.div_ceil(BUCKET_ENTRIES));
         while low < high {
             let middle = low.midpoint(high);
-            if cursor.seek(middle * BUCKET_ENTRIES)? <= value.as_bytes() { low = middle + 1 } else { high = middle }
+            self.buckets.read(middle, 1, &mut bucket)?;
+            if bucket.get(0) <= value { low = middle + 1 } else { high = middle }
         }
-        for position in low.saturating_sub(1) * BUCKET_ENTRIES..self.strings {
-            let entry = cursor.seek(position)?;
-            if entry >= value.as_bytes() {
-                return Ok((position as u32 + 1, entry == value.as_bytes()));
-            }
-        }
-        Ok((self.id_count() as u32, false))
+        let Some(index) = low.checked_sub(1) else { return Ok((1, false)) };
+        let count = BUCKET_ENTRIES.min(strings - index * BUCKET_ENTRIES);
+        self.buckets.read(index, count, &mut bucket)?;
+        let position = (0..count).find(|&position| bucket.get(position) >= value).unwrap_or(count);
+        Ok(((index * BUCKET_ENTRIES + position + 1) as u32, position < count && bucket.get(position) == value))
     }
 
     /// Every entry, at the position of its id. It is kept for next time if the budget allows.
@@ -117,8 +94,11 @@ impl Dictionary {
     }
 
     pub fn take(&self, ids: &[u32]) -> Result<StringArray> {
-        let is_worth_decoding = self.decoded.get().is_some() || ids.len() * BUCKET_ENTRIES / 2 >= self.strings;
-        if is_worth_decoding {
+        // All are decoded once as much time has gone on decoding a few at a time.
+        if self.decoded.get().is_some()
+            || (self.taken.fetch_add(ids.len(), Relaxed) + ids.len()) * BUCKET_ENTRIES >= self.id_count()
+        {
+            self.taken.store(0, Relaxed);
             crate::data::take_strings(&self.entries()?, ids)
         } else {
             self.decode(ids.iter().copied())
@@ -127,11 +107,21 @@ impl Dictionary {
 
     /// Quick when the ids ascend.
     pub(crate) fn decode(&self, ids: impl ExactSizeIterator<Item = u32>) -> Result<StringArray> {
-        let mut cursor = Cursor::new(self);
+        let (mut bucket, mut current) = (Bucket::default(), usize::MAX);
         let (mut text, mut offsets, mut is_valid) = (Vec::new(), vec![0], Vec::with_capacity(ids.len()));
         for id in ids {
-            if id != NULL_ID {
-                text.extend_from_slice(cursor.seek(id as usize - 1)?);
+            if let Some(position) = (id as usize).checked_sub(1) {
+                if id as usize >= self.id_count() {
+                    return Err(DAMAGED.into());
+                }
+                if std::mem::replace(&mut current, position / BUCKET_ENTRIES) != current {
+                    self.buckets.read(
+                        current,
+                        BUCKET_ENTRIES.min(self.buckets.strings() - current * BUCKET_ENTRIES),
+                        &mut bucket,
+                    )?;
+                }
+                text.extend_from_slice(bucket.get(position % BUCKET_ENTRIES));
             }
             offsets.push(i32::try_from(text.len()).map_err(|_| Error::limit("one batch of strings takes over 2 GiB"))?);
             is_valid.push(id != NULL_ID);
@@ -140,56 +130,4 @@ impl Dictionary {
         let nulls = Some(BooleanBuffer::from(is_valid).into());
         Ok(StringArray::try_new(OffsetBuffer::new(offsets.into()), text.into(), nulls).map_err(|_| DAMAGED)?)
     }
-}
-
-struct Cursor<'a> {
-    dictionary: &'a Dictionary,
-    /// The position of the entry that `rest` starts with; `entry` is the one before it.
-    next: usize,
-    rest: &'a [u8],
-    entry: Vec<u8>,
-}
-
-impl<'a> Cursor<'a> {
-    fn new(dictionary: &'a Dictionary) -> Self {
-        Self { dictionary, next: 0, rest: &dictionary.coded, entry: Vec::new() }
-    }
-
-    fn seek(&mut self, position: usize) -> Result<&[u8], SegmentError> {
-        ensure(position < self.dictionary.strings, "an id lies outside its dictionary")?;
-        let bucket = position / BUCKET_ENTRIES;
-        if self.next < bucket * BUCKET_ENTRIES || self.next > position + 1 {
-            let offset = u32::from_le_bytes(field(&self.dictionary.bucket_offsets, bucket * 4));
-            self.rest = self.dictionary.coded.get(offset as usize..).ok_or(DAMAGED)?;
-            self.next = bucket * BUCKET_ENTRIES;
-        }
-        while self.next <= position {
-            self.entry.truncate(read_varint(&mut self.rest).ok_or(DAMAGED)?);
-            let suffix = read_varint(&mut self.rest).and_then(|length| self.rest.split_off(..length));
-            self.entry.extend_from_slice(suffix.ok_or(DAMAGED)?);
-            self.next += 1;
-        }
-        Ok(&self.entry)
-    }
-}
-
-fn write_varint(mut value: usize, out: &mut Vec<u8>) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
-
-#[inline]
-fn read_varint(bytes: &mut &[u8]) -> Option<usize> {
-    let mut value = 0;
-    for shift in (0..35).step_by(7) {
-        let byte = *bytes.split_off_first()?;
-        value |= usize::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some(value);
-        }
-    }
-    None
 }

@@ -49,6 +49,9 @@ pub enum Encoding {
     Strings {
         dictionary: Part,
         ids: Part,
+        /// With this, `ids` is an earlier column's part.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        translation: Option<Part>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         lengths: Option<Part>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -75,12 +78,13 @@ pub enum Encoding {
 }
 
 impl Encoding {
-    /// Each part with its role.
+    /// Each part of its own, with its role.
     pub fn parts(&self) -> Vec<(&'static str, Part)> {
         let parts = match *self {
             Self::Numbers { values, validity } => vec![("values", Some(values)), ("validity", validity)],
-            Self::Strings { dictionary, ids, lengths, index } => {
-                vec![("dictionary", Some(dictionary)), ("ids", Some(ids)), ("lengths", lengths), ("index", index)]
+            Self::Strings { dictionary, ids, translation, lengths, index } => {
+                let ids = translation.map_or(("ids", Some(ids)), |own| ("translation", Some(own)));
+                vec![("dictionary", Some(dictionary)), ids, ("lengths", lengths), ("index", index)]
             }
             Self::Blobs { offsets, bytes } => vec![("offsets", Some(offsets)), ("bytes", Some(bytes))],
             Self::Arrays { offsets, present, ref elements, .. } => {

@@ -6,6 +6,7 @@
 
 mod arrays;
 mod blobs;
+mod buckets;
 mod data;
 mod dictionary;
 mod error;
@@ -19,6 +20,7 @@ mod reader;
 mod strings;
 #[cfg(test)]
 mod tests;
+mod twins;
 mod writer;
 
 pub use data::{ColumnData, StringData};

@@ -98,7 +98,18 @@ impl Numbers {
         let validity = self.validity.as_ref()?;
         let nulls = match rows {
             Rows::Range(range) => validity.slice(range.start, range.len()),
-            Rows::At(rows) => BooleanBuffer::collect_bool(rows.len(), |i| validity.is_valid(rows[i] as usize)).into(),
+            Rows::At(rows) => {
+                let bitmap = validity.validity();
+                let bit = |row: u32| bitmap[row as usize / 8] >> (row % 8) & 1;
+                let byte = |rows: &[u32]| rows.iter().rfold(0, |byte, &row| byte << 1 | bit(row));
+                let (whole, rest) = rows.as_chunks::<8>();
+                BooleanBuffer::new(
+                    whole.iter().map(|rows| byte(rows)).chain([byte(rest)]).collect::<Vec<u8>>().into(),
+                    0,
+                    rows.len(),
+                )
+                .into()
+            }
         };
         (nulls.null_count() > 0).then_some(nulls)
     }

@@ -267,7 +267,16 @@ impl Packed {
             let value = |code: u32| decode(min.wrapping_add(code.into()));
             match (self.unpack(block, &wanted, &mut unpacked), wanted) {
                 (_, wanted) if block.width == 0 => out.resize(out.len() + wanted.len(), decode(min)),
-                (None, wanted) => out.extend(wanted.iter().map(|row| decode(self.get(row)))),
+                (None, wanted) => {
+                    let (codes, width, step) = (self.codes_of(block), block.width.into(), self.step);
+                    let value = |row: usize| {
+                        decode(min.wrapping_add(code_at(codes, width, row % BLOCK_ROWS).wrapping_mul(step) as i64))
+                    };
+                    match wanted {
+                        Rows::Range(rows) => out.extend(rows.map(value)),
+                        Rows::At(rows) => out.extend(rows.iter().map(|&row| value(row as usize))),
+                    }
+                }
                 (Some(codes), Rows::Range(rows)) => {
                     out.extend(codes[rows.start % BLOCK_ROWS..][..rows.len()].iter().map(|&code| value(code)));
                 }

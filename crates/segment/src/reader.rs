@@ -138,9 +138,15 @@ impl Segment {
             Encoding::Numbers { values, validity } if column.ty.is_number() => {
                 ColumnReader::Numbers(Numbers::open(column.ty, rows, read(values)?, read_if_any(validity)?)?.into())
             }
-            Encoding::Strings { dictionary, ids, lengths, index } if column.ty.is_string() => {
+            Encoding::Strings { dictionary, ids, translation, lengths, index } if column.ty.is_string() => {
                 let dictionary = Dictionary::open(read(dictionary)?, self.budget.clone())?;
-                let strings = Strings::open(rows, dictionary, read(ids)?, read_if_any(lengths)?, read_if_any(index)?)?;
+                let strings = Strings::open(
+                    rows,
+                    dictionary,
+                    (read(ids)?, read_if_any(translation)?),
+                    read_if_any(lengths)?,
+                    read_if_any(index)?,
+                )?;
                 ColumnReader::Strings(Arc::new(strings))
             }
             Encoding::Blobs { offsets, bytes } if let Some(kind) = column.ty.sketch() => {

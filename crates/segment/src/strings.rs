@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, ListArray};
+use arrow::array::{ArrayRef, Int64Array, ListArray};
 use arrow::buffer::OffsetBuffer;
 use bytes::Bytes;
 use ogham_types::{Result, Type};
@@ -16,7 +16,9 @@ use crate::packed::{BLOCK_ROWS, Packed, Rows};
 #[derive(Debug)]
 pub struct Strings {
     dictionary: Dictionary,
-    ids: Packed,
+    codes: Packed,
+    /// The id of each code, where the codes are another column's ids.
+    translation: Option<Vec<u32>>,
     has_nulls: bool,
     lengths: Option<Lengths>,
     index: Option<Index>,
@@ -33,29 +35,40 @@ impl Strings {
     pub(crate) fn open(
         rows: usize,
         dictionary: Dictionary,
-        ids: Bytes,
+        (codes, translation): (Bytes, Option<Bytes>),
         lengths: Option<Bytes>,
         index: Option<Bytes>,
     ) -> Result<Self, SegmentError> {
-        let ids = Packed::open(ids)?;
-        let bounds = ids.bounds().unwrap_or(0..=0);
+        let (codes, translation) = (Packed::open(codes)?, translation.map(Packed::open).transpose()?);
+        let lies_below = |packed: &Packed, end: usize| {
+            packed.bounds().is_none_or(|bounds| *bounds.start() >= 0 && *bounds.end() < end as i64)
+        };
+        let has_ids = |translation: &Packed| {
+            translation.len() == dictionary.id_count() && lies_below(translation, translation.len())
+        };
         ensure(
-            *bounds.start() >= 0 && *bounds.end() < dictionary.id_count() as i64,
+            lies_below(&codes, dictionary.id_count()) && translation.as_ref().is_none_or(has_ids),
             "an id lies outside its dictionary",
         )?;
-        let lengths = lengths.map(|lengths| Lengths::open(lengths, rows, ids.len())).transpose()?;
-        ensure(lengths.is_some() || ids.len() == rows, "a column of strings has the wrong length")?;
-        let has_nulls = *bounds.start() == i64::from(NULL_ID);
-        Ok(Self { dictionary, ids, has_nulls, lengths, index: index.map(Index::open).transpose()? })
+        let translation = translation.map(|ids| ids.read_above(0, &Rows::Range(0..ids.len())));
+        let lengths = lengths.map(|lengths| Lengths::open(lengths, rows, codes.len())).transpose()?;
+        ensure(lengths.is_some() || codes.len() == rows, "a column of strings has the wrong length")?;
+        let has_nulls = codes.bounds().is_none_or(|bounds| *bounds.start() == i64::from(NULL_ID));
+        Ok(Self { dictionary, codes, translation, has_nulls, lengths, index: index.map(Index::open).transpose()? })
     }
 
     pub fn dictionary(&self) -> &Dictionary {
         &self.dictionary
     }
 
-    /// One id for each row, unless the column is multi-value.
-    pub fn ids(&self) -> &Packed {
-        &self.ids
+    /// One code for each row, unless the column is multi-value. They are its ids, unless it has a translation.
+    pub fn codes(&self) -> &Packed {
+        &self.codes
+    }
+
+    /// The id of each code. Null is the same in both.
+    pub fn translation(&self) -> Option<&[u32]> {
+        self.translation.as_deref()
     }
 
     pub fn is_multi_value(&self) -> bool {
@@ -76,15 +89,38 @@ impl Strings {
         Some(self.lengths.as_ref()?.starts(block))
     }
 
+    /// For a multi-value column: how many values each row has, or null if its only one is.
+    pub fn value_counts(&self, rows: &Rows) -> Int64Array {
+        let counts = self.lengths.as_ref().expect("the column is multi-value").packed.read_longs(rows);
+        let nulls = self.has_nulls.then(|| {
+            let (ids, offsets) = self.read_ids(rows);
+            offsets
+                .iter()
+                .flatten()
+                .zip(&counts)
+                .map(|(&first, &count)| count > 1 || ids[first as usize] != NULL_ID)
+                .collect()
+        });
+        Int64Array::new(counts.into(), nulls)
+    }
+
     /// The ids of the rows' values. For a multi-value column, also where each row starts among them, and the end.
     pub fn read_ids(&self, rows: &Rows) -> (Vec<u32>, Option<Vec<u32>>) {
-        let Some(lengths) = &self.lengths else { return (self.ids.read_above(0, rows), None) };
+        let (mut ids, offsets) = self.read_codes(rows);
+        if let Some(translation) = self.translation() {
+            ids.iter_mut().for_each(|id| *id = translation[*id as usize]);
+        }
+        (ids, offsets)
+    }
+
+    fn read_codes(&self, rows: &Rows) -> (Vec<u32>, Option<Vec<u32>>) {
+        let Some(lengths) = &self.lengths else { return (self.codes.read_above(0, rows), None) };
         if let Rows::Range(range) = rows
             && let mut blocks = rows.by_block()
             && let (Some((block, _)), None) = (blocks.next(), blocks.next())
         {
             let starts = &lengths.starts(block)[range.start % BLOCK_ROWS..][..=range.len()];
-            let ids = self.ids.read_above(0, &Rows::Range(starts[0] as usize..starts[range.len()] as usize));
+            let ids = self.codes.read_above(0, &Rows::Range(starts[0] as usize..starts[range.len()] as usize));
             return (ids, Some(starts.iter().map(|start| start - starts[0]).collect()));
         }
         let (mut positions, mut offsets) = (Vec::with_capacity(rows.len() * 3), Vec::with_capacity(rows.len() + 1));
@@ -103,9 +139,9 @@ impl Strings {
         }
         // A repeated row steps back among the ids, which a read by block cannot do.
         let ids = if positions.is_sorted() {
-            self.ids.read_above(0, &Rows::At(&positions))
+            self.codes.read_above(0, &Rows::At(&positions))
         } else {
-            positions.iter().map(|&position| self.ids.get(position as usize) as u32).collect()
+            positions.iter().map(|&position| self.codes.get(position as usize) as u32).collect()
         };
         (ids, Some(offsets))
     }

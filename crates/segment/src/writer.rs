@@ -5,6 +5,7 @@ use std::io::Write;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::compute;
 use arrow::datatypes::Int64Type;
+use bytes::Bytes;
 use ogham_types::time::Interval;
 use ogham_types::{Error, Result, TIME_COLUMN, Type};
 
@@ -17,6 +18,7 @@ use crate::index::Index;
 use crate::numbers::Numbers;
 use crate::packed::Packed;
 use crate::paths::{Paths, path_column};
+use crate::twins::Twins;
 
 /// A column as bytes. Encoding is the slow step, and columns can go through it side by side.
 pub struct EncodedColumn {
@@ -28,7 +30,7 @@ pub struct EncodedColumn {
 
 enum EncodedParts {
     Numbers { values: Vec<u8>, validity: Option<Vec<u8>> },
-    Strings { dictionary: Vec<u8>, ids: Vec<u8>, lengths: Option<Vec<u8>>, index: Option<Vec<u8>> },
+    Strings { dictionary: Vec<u8>, id_count: usize, ids: Vec<u8>, lengths: Option<Vec<u8>>, index: Option<Vec<u8>> },
     Blobs { offsets: Vec<u8>, bytes: Vec<u8> },
     Arrays { offsets: Vec<u8>, present: Vec<u8>, elements: Box<EncodedColumn> },
     Json { texts: Box<EncodedColumn>, paths: Vec<EncodedColumn>, mixed_paths: Vec<String>, has_more_paths: bool },
@@ -75,6 +77,7 @@ impl EncodedColumn {
                 let lengths = |offsets: &Vec<u32>| offsets.windows(2).map(|row| row[1] - row[0]).collect::<Vec<_>>();
                 EncodedParts::Strings {
                     dictionary: Dictionary::encode(&data.entries),
+                    id_count: data.id_count(),
                     lengths: data.offsets.as_ref().map(|offsets| Packed::encode_plain(&lengths(offsets))),
                     index: may_index.then(|| Index::encode(data, ids.len())).flatten(),
                     ids,
@@ -93,6 +96,7 @@ pub struct SegmentWriter<W> {
     out: W,
     size_bytes: usize,
     footer: Footer,
+    twins: Twins,
 }
 
 impl<W: Write> SegmentWriter<W> {
@@ -105,6 +109,7 @@ impl<W: Write> SegmentWriter<W> {
         let mut writer = Self {
             out,
             size_bytes: 0,
+            twins: Twins::default(),
             footer: Footer { rows: times.len(), time: span, columns: Vec::new(), paths: Vec::new(), rollup },
         };
         writer.write(MAGIC)?;
@@ -137,12 +142,20 @@ impl<W: Write> SegmentWriter<W> {
             EncodedParts::Numbers { values, validity } => {
                 Encoding::Numbers { values: self.write(&values)?, validity: self.write_if_any(validity)? }
             }
-            EncodedParts::Strings { dictionary, ids, lengths, index } => Encoding::Strings {
-                dictionary: self.write(&dictionary)?,
-                ids: self.write(&ids)?,
-                lengths: self.write_if_any(lengths)?,
-                index: self.write_if_any(index)?,
-            },
+            EncodedParts::Strings { dictionary, id_count, ids, lengths, index } => {
+                let ids = Bytes::from(ids);
+                let (ids, translation) = match self.twins.find(&ids, id_count) {
+                    Some((ids, translation)) => (ids, Some(self.write(&translation)?)),
+                    None => {
+                        let part = self.write(&ids)?;
+                        self.twins.remember(ids, id_count, part);
+                        (part, None)
+                    }
+                };
+                let (dictionary, lengths, index) =
+                    (self.write(&dictionary)?, self.write_if_any(lengths)?, self.write_if_any(index)?);
+                Encoding::Strings { dictionary, ids, translation, lengths, index }
+            }
             EncodedParts::Blobs { offsets, bytes } => {
                 Encoding::Blobs { offsets: self.write(&offsets)?, bytes: self.write(&bytes)? }
             }

@@ -223,6 +223,16 @@ impl Aggregate {
         self.filter.is_none() && matches!(self.aggregator, Aggregator::Count | Aggregator::Sum)
     }
 
+    /// Whether a group's state is a few numbers, so that a row costs little but the wait for the last row's.
+    pub fn is_light(&self) -> bool {
+        match self.aggregator {
+            Aggregator::Count | Aggregator::Sum | Aggregator::Mean => true,
+            Aggregator::Min | Aggregator::Max => self.ty.is_number() || self.ty.is_time(),
+            Aggregator::Sketch(recipe) => recipe.kind == SketchKind::Variance,
+            _ => false,
+        }
+    }
+
     /// The result over no rows.
     pub fn empty_result(&self) -> Result<ArrayRef> {
         let mut accumulator = self.accumulator();

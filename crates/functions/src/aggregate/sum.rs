@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array, StructArray};
-use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::buffer::NullBuffer;
 use arrow::datatypes::{Decimal128Type, Float64Type, Int64Type};
 use hashbrown::HashMap;
 use multiversion::multiversion;
@@ -15,8 +15,8 @@ use ogham_types::{Error, Result, Type};
 
 use super::{Accumulator, Groups, present};
 use crate::arithmetic::magnitude_bits;
-use crate::cast_array;
 use crate::choose::overlay;
+use crate::{cast_array, mark_each};
 
 fn gather<T: Copy>(values: &[T], groups: &[u32]) -> Vec<T> {
     groups.iter().map(|&group| values[group as usize]).collect()
@@ -24,10 +24,7 @@ fn gather<T: Copy>(values: &[T], groups: &[u32]) -> Vec<T> {
 
 fn groups_where<T: Copy>(cells: &[T], groups: Range<usize>, is_used: impl Fn(T) -> bool) -> Vec<u32> {
     let (first, cells) = (groups.start as u32, &cells[groups]);
-    BooleanBuffer::collect_bool(cells.len(), |group| is_used(cells[group]))
-        .set_indices_u32()
-        .map(|group| first + group)
-        .collect()
+    mark_each(cells, is_used).set_indices_u32().map(|group| first + group).collect()
 }
 
 /// The values, with zero in place of those that are not kept.
@@ -39,8 +36,7 @@ fn kept_or_zero<'a, T: Copy + Default>(values: &'a [T], keep: Option<&NullBuffer
 }
 
 fn nulls_where<T: Copy>(values: &[T], is_empty: impl Fn(T) -> bool) -> Option<NullBuffer> {
-    Some(NullBuffer::new(BooleanBuffer::collect_bool(values.len(), |index| !is_empty(values[index]))))
-        .filter(|nulls| nulls.null_count() > 0)
+    Some(NullBuffer::new(mark_each(values, |value| !is_empty(value)))).filter(|nulls| nulls.null_count() > 0)
 }
 
 #[derive(Default)]
@@ -66,7 +62,7 @@ impl Accumulator for Count {
 
     fn merge(&mut self, groups: &[u32], state: &ArrayRef) -> Result<()> {
         let counts = state.as_primitive::<Int64Type>().values();
-        Groups::Each(groups).for_each(None, |row, group| self.counts[group] += counts[row]);
+        Groups::Each(groups).scatter(&mut self.counts, counts, None, |count, more| *count += more);
         Ok(())
     }
 

@@ -77,8 +77,9 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         example: ("MV_CONTAINS('a', 'a')", "true"),
         bind: |args| {
             // In this form the scan can use its indexes.
-            if args.get(0).ty().is_string() && args.get(1).as_literal().is_some_and(|value| value.as_str().is_some()) {
-                return Ok(args.get(0).equals(args.get(1))?.over_values()?.is_true());
+            if let Some(wanted) = args.listed_texts() {
+                let has = |text: Value| Ok(args.get(0).equals(Expr::literal(text))?.over_values()?.is_true());
+                return Ok(Expr::and(wanted.into_iter().map(has).collect::<Result<Vec<_>>>()?));
             }
             test_sets("mv_contains", args.values(0)?, args.texts(1)?, |own, wanted| {
                 Some(has_all(own, wanted.unwrap_or(&[Value::Null])))
@@ -91,6 +92,9 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         summary: "Whether the two have a value in common. Null if they have none and the first has a null.",
         example: ("MV_OVERLAP('a', ARRAY['a', 'b'])", "true"),
         bind: |args| {
+            if let Some(others) = args.listed_texts() {
+                return args.get(0).is_among(&others).over_values();
+            }
             test_sets("mv_overlap", args.values(0)?, args.texts(1)?, |own, others| {
                 let is_known = others.is_none_or(<[Value]>::is_empty) || !own.contains(&Value::Null);
                 Some(has_any(own, others.unwrap_or(&[Value::Null]))).filter(|found| *found || is_known)
@@ -130,6 +134,14 @@ pub(super) const FUNCTIONS: &[Definition] = &[
 impl Args<'_> {
     fn texts(&self, index: usize) -> Result<Expr> {
         self.get(index).cast(Type::String.array_of())
+    }
+
+    /// If a string is tested against a few literal strings: those.
+    fn listed_texts(&self) -> Option<Vec<Value>> {
+        let literal = self.get(1).as_literal()?.clone();
+        let texts = literal.as_list().map_or_else(|| vec![literal.clone()], <[Value]>::to_vec);
+        let are_plain = (1..=100).contains(&texts.len()) && texts.iter().all(|text| text.as_str().is_some());
+        (are_plain && self.get(0).ty().is_string()).then_some(texts)
     }
 
     /// Never null or empty: either is one null value.

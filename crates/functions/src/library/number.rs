@@ -140,9 +140,12 @@ pub(super) const FUNCTIONS: &[Definition] = &[
 /// A kernel of one number, of Arrow type `A`, whose result is of type `R`.
 pub(super) fn unary_kernel<A: ArrowPrimitiveType, R: ArrowPrimitiveType>(
     name: &'static str,
-    apply: fn(A::Native) -> R::Native,
+    apply: impl Fn(A::Native) -> R::Native + Copy + Send + Sync + 'static,
 ) -> Kernel {
-    Kernel::new(name, move |args| Ok(Arc::new(args[0].as_primitive::<A>().unary::<_, R>(apply))))
+    Kernel::new(name, move |args| {
+        let results = crate::map_each(args[0].as_primitive::<A>().values(), apply);
+        Ok(Arc::new(PrimitiveArray::<R>::new(results.into(), args[0].nulls().cloned())))
+    })
 }
 
 /// A kernel of two numbers, whose result is of the type of the first.
@@ -156,7 +159,11 @@ pub(super) fn binary_kernel<A: ArrowPrimitiveType, B: ArrowPrimitiveType>(
     })
 }
 
-pub(super) fn of_double(name: &'static str, args: &Args, apply: fn(f64) -> f64) -> Result<Expr> {
+pub(super) fn of_double(
+    name: &'static str,
+    args: &Args,
+    apply: impl Fn(f64) -> f64 + Copy + Send + Sync + 'static,
+) -> Result<Expr> {
     Ok(unary_kernel::<Float64Type, Float64Type>(name, apply).call(vec![args.of_type(0, Type::Double)?], Type::Double))
 }
 
@@ -201,6 +208,15 @@ fn round_whole(value: i64, zeros: i64) -> Option<i64> {
 pub(super) fn round_double(value: f64, digits: i64) -> f64 {
     if !value.is_finite() {
         return if value.is_nan() { 0.0 } else { value.signum() * f64::MAX };
+    }
+    // Unless it is all but a tie, the binary value rounds the same way.
+    if let Ok(digits @ ..=15) = u32::try_from(digits)
+        && let factor = 10_i64.pow(digits) as f64
+        && let scaled = value * factor
+        && scaled.abs() < 1e9
+        && (scaled.abs().fract() - 0.5).abs() > 1e-5
+    {
+        return scaled.round() / factor + 0.0;
     }
     let text = format!("{value:e}");
     let (mantissa, exponent) = text.split_once('e').expect("the format has an exponent");

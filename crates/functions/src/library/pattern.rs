@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BooleanArray, StringArray};
+use arrow::array::{Array, AsArray, BooleanArray, BooleanBufferBuilder, StringArray};
 use ogham_types::{Error, Result, Type, quoted};
 use regex::{Captures, Regex};
 
 use super::rows::{build_text, check_growth};
-use super::{Args, Definition, text_kernel};
+use super::{Args, Definition};
 use crate::{Expr, Kernel};
 
 pub(super) const FUNCTIONS: &[Definition] = &[
@@ -64,14 +64,12 @@ pub(super) const FUNCTIONS: &[Definition] = &[
 ];
 
 pub(super) fn compile(pattern: &str) -> Result<Regex> {
-    Regex::new(pattern).map_err(|error| {
-        let cause = error.to_string();
-        Error::invalid(format!(
-            "pattern {} is not usable: {}",
-            quoted(pattern),
-            cause.lines().last().unwrap_or_default()
-        ))
-    })
+    Regex::new(pattern).map_err(|error| unusable(pattern, &error))
+}
+
+fn unusable(pattern: &str, error: &regex::Error) -> Error {
+    let cause = error.to_string();
+    Error::invalid(format!("pattern {} is not usable: {}", quoted(pattern), cause.lines().last().unwrap_or_default()))
 }
 
 /// Whether a regular expression matches anywhere in the text.
@@ -86,7 +84,32 @@ pub fn matches(text: Expr, pattern: &str) -> Result<Expr> {
 }
 
 pub fn contains(text: Expr, part: &str, is_case_sensitive: bool) -> Result<Expr> {
-    matches(text, &format!("{}{}", if is_case_sensitive { "" } else { "(?i)" }, regex::escape(part)))
+    let pattern = format!("{}{}", if is_case_sensitive { "" } else { "(?i)" }, regex::escape(part));
+    // Shorter parts are in so many texts that a search of each is quicker.
+    if part.len() < 3 {
+        return matches(text, &pattern);
+    }
+    let regex = regex::bytes::Regex::new(&pattern).map_err(|error| unusable(&pattern, &error))?;
+    let kernel = Kernel::new("contains", move |args| Ok(Arc::new(search_all(args[0].as_string(), &regex.clone()))));
+    Ok(kernel.with_settings(pattern).call(vec![text.cast(Type::String)?], Type::Boolean))
+}
+
+/// Looks for a plain part in one pass over all the texts' bytes.
+fn search_all(texts: &StringArray, part: &regex::bytes::Regex) -> BooleanArray {
+    let (offsets, mut found) = (texts.value_offsets(), BooleanBufferBuilder::new(texts.len()));
+    let (all, mut row) = (&texts.value_data()[..offsets[texts.len()] as usize], 0);
+    found.append_n(texts.len(), false);
+    while let Some(hit) = part.find_at(all, offsets[row] as usize) {
+        // Hits are often near each other, so the search for the row starts small.
+        let reach = (0..)
+            .map(|power| 8 << power)
+            .find(|&reach| offsets.get(row + reach).is_none_or(|&start| start as usize > hit.start()));
+        let ends = &offsets[row + 1..offsets.len().min(row + 1 + reach.expect("the offsets end"))];
+        row += ends.partition_point(|&end| end as usize <= hit.start());
+        found.set_bit(row, hit.end() <= offsets[row + 1] as usize);
+        row += 1;
+    }
+    BooleanArray::new(found.finish(), texts.nulls().cloned())
 }
 
 /// SQL's `LIKE`, in which `%` and `_` also match line breaks.
@@ -95,6 +118,13 @@ pub fn like(text: Expr, pattern: &str, escape: Option<&str>, is_case_sensitive: 
         text.parse::<char>().map_err(|_| Error::invalid(format!("escape {} must be one character", quoted(text))))
     });
     let (escape, mut chars) = (escape.transpose()?, pattern.chars());
+    let is_special = |char| char == '%' || char == '_' || Some(char) == escape;
+    if let Some(part) = pattern.strip_prefix('%').and_then(|rest| rest.strip_suffix('%'))
+        && !part.contains(is_special)
+        && escape != Some('%')
+    {
+        return contains(text, part, is_case_sensitive);
+    }
     let mut parts = vec![String::from("^")];
     while let Some(char) = chars.next() {
         let (char, is_literal) =
@@ -119,8 +149,15 @@ fn extract(args: &Args) -> Result<Expr> {
         return Err(Error::invalid(format!("the pattern has no group {}", group as i64)));
     }
     let settings = format!("{group} {regex}");
-    let extract = move |text: &str| Some(regex.captures(text)?.get(group)?.as_str().to_owned());
-    let kernel = text_kernel::<StringArray, _>("regexp_extract", extract).with_settings(settings);
+    let kernel = Kernel::new("regexp_extract", move |args| {
+        let regex = regex.clone();
+        let mut groups = regex.capture_locations();
+        let mut find = |text| regex.captures_read(&mut groups, text).and_then(|_| groups.get(group));
+        let parts =
+            args[0].as_string::<i32>().iter().map(|text| find(text?).and_then(|(start, end)| text?.get(start..end)));
+        Ok(Arc::new(StringArray::from_iter(parts)))
+    });
+    let kernel = kernel.with_settings(settings);
     Ok(kernel.call(vec![args.of_type(0, Type::String)?], Type::String))
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, Int64Array, StringArray};
+use arrow::array::{ArrayRef, AsArray, Int64Array, StringArray};
 use arrow::compute::kernels::concat_elements::concat_elements_utf8_many;
 use ogham_types::{Error, LookupTable, Result, Type};
 
@@ -31,10 +31,7 @@ pub(super) const FUNCTIONS: &[Definition] = &[
         parameters: "text",
         summary: "The length in UTF-16 code units.",
         example: ("LENGTH('Köln')", "4"),
-        bind: |args| {
-            Ok(text_kernel::<Int64Array, _>("length", |text| Some(utf16_len(text) as i64))
-                .call(args.strings()?, Type::Long))
-        },
+        bind: |args| Ok(Kernel::new("length", lengths).call(args.strings()?, Type::Long)),
     },
     Definition {
         names: &["LOWER"],
@@ -131,6 +128,15 @@ pub fn cut_to_bytes(text: Expr, max_bytes: Option<usize>) -> Expr {
     let Some(max_bytes) = max_bytes.filter(|_| text.ty() == Type::String) else { return text };
     let cut = move |text: &str| Some(text[..text.floor_char_boundary(max_bytes)].to_owned());
     text_kernel::<StringArray, _>("cut", cut).with_settings(max_bytes.to_string()).call(vec![text], Type::String)
+}
+
+fn lengths(args: &[ArrayRef]) -> Result<ArrayRef> {
+    let texts = args[0].as_string::<i32>();
+    let lengths = match texts.is_ascii() {
+        true => texts.offsets().lengths().map(|bytes| bytes as i64).collect(),
+        false => (0..texts.offsets().len() - 1).map(|row| utf16_len(texts.value(row)) as i64).collect(),
+    };
+    Ok(std::sync::Arc::new(Int64Array::new(lengths, args[0].nulls().cloned())))
 }
 
 pub(super) fn utf16_len(text: &str) -> usize {

@@ -49,7 +49,12 @@ impl Inputs {
                 .map(|test| position_or_push(&mut inputs, (test.is_true(), None)));
             let wire =
                 |arg: &Expr| position_or_push(&mut inputs, (arg.clone(), filter.filter(|_| arg.as_column().is_none())));
-            Wired { args: aggregate.args.iter().map(wire).collect(), aggregate: aggregate.clone(), filter, is_idle }
+            Wired {
+                args: aggregate.args.iter().filter(|_| !is_idle).map(wire).collect(),
+                aggregate: aggregate.clone(),
+                filter,
+                is_idle,
+            }
         };
         let aggregates: Vec<Wired> = aggregates.iter().map(wire).collect();
         let bounds: Vec<Vec<Bound>> =

@@ -30,6 +30,8 @@ pub struct Grouping<'a> {
     /// Groups that fail this are left out. Its columns, and those of `top`, are the aggregates.
     pub having: Expr,
     pub top: Option<Top>,
+    /// The keys that nothing reads, which come out as nulls.
+    pub unread_keys: &'a [usize],
     pub vocabulary: Vocabulary,
     /// Asks for this many more bytes, which are held until the result is dropped.
     pub reserve: &'a (dyn Fn(usize) -> Result<()> + Sync),
@@ -40,6 +42,7 @@ pub struct Grouping<'a> {
 /// The finished groups, in no order. Each batch has the keys and then the aggregates.
 pub struct Grouped {
     keys: Vec<Key>,
+    unread_keys: Vec<usize>,
     layout: Layout,
     batches: std::vec::IntoIter<Finished>,
 }
@@ -116,15 +119,17 @@ impl Context<'_> {
         let keys = self.grouping.keys.iter().map(|expr| Key::new(expr, self)).collect::<Result<Vec<_>>>()?;
         let mut aggregates: Vec<Aggregate> =
             self.grouping.aggregates.iter().map(Aggregate::with_case_as_filter).collect();
-        // A distinct count has a pass of its own. In the main pass it is a count of no rows, to which that one adds.
+        // Where repeats of a value do not count, a pass of its own finds the distinct ones. The main pass gives such
+        // an aggregate no rows, and only takes in what that one gathers.
         let mut distincts = Vec::new();
         for (index, aggregate) in aggregates.iter_mut().enumerate() {
-            if aggregate.aggregator == Aggregator::CountDistinct && !aggregate.args[0].ty().is_nested() {
-                distincts.push((
-                    index,
-                    std::mem::replace(aggregate, Aggregate { filter: Some(Expr::FALSE), ..Aggregate::count() }),
-                ));
-            }
+            let of_distinct = match aggregate.aggregator {
+                Aggregator::CountDistinct if !aggregate.args[0].ty().is_nested() => Aggregate::count(),
+                Aggregator::Min | Aggregator::Max if aggregate.ty == Type::String => aggregate.clone(),
+                _ => continue,
+            };
+            distincts
+                .push((index, std::mem::replace(aggregate, Aggregate { filter: Some(Expr::FALSE), ..of_distinct })));
         }
         let mut pass = Pass::new(self, keys.iter().collect(), &aggregates, None)?;
         if distincts.is_empty() {
@@ -132,7 +137,7 @@ impl Context<'_> {
         }
         let mut workers = Vec::new();
         for (index, distinct) in &distincts {
-            workers.extend(self.count_distinct(&pass, &keys, *index, distinct)?);
+            workers.extend(self.aggregate_distinct(&pass, &keys, *index, distinct)?);
         }
         if distincts.len() < aggregates.len() || distincts.iter().all(|(_, distinct)| distinct.filter.is_some()) {
             workers.extend(pass.run()?);
@@ -143,7 +148,7 @@ impl Context<'_> {
         let batches =
             self.finish(&pass, workers, &Sieve::new(self.grouping.having.clone(), self.grouping.top.clone()))?;
         let layout = pass.layout.clone();
-        Ok(Grouped { keys, layout, batches: batches.into_iter() })
+        Ok(Grouped { keys, unread_keys: self.grouping.unread_keys.to_vec(), layout, batches: batches.into_iter() })
     }
 
     /// With no keys there is one group, even of no rows.
@@ -178,8 +183,8 @@ impl Context<'_> {
         Ok(batches)
     }
 
-    /// Groups by the keys and the value, then counts those groups into accumulator `index` of the main pass's kind.
-    fn count_distinct(&self, main: &Pass, keys: &[Key], index: usize, distinct: &Aggregate) -> Result<Vec<Worker>> {
+    /// Groups by the keys and the value, then adds those groups to accumulator `index` of the main pass's kind.
+    fn aggregate_distinct(&self, main: &Pass, keys: &[Key], index: usize, distinct: &Aggregate) -> Result<Vec<Worker>> {
         let value = Key::new(&distinct.args[0], self)?;
         let pass = Pass::new(self, keys.iter().chain([&value]).collect(), &[], distinct.filter.as_ref())?;
         let key_digits = keys.iter().flat_map(Key::radixes).count();
@@ -196,11 +201,13 @@ impl Context<'_> {
             let own = counts.table.assign_keys(if keys.is_empty() { &own[..1] } else { &own });
             let own = if keys.is_empty() { Groups::One { group: 0, rows: groups.len() } } else { Groups::Each(&own) };
             counts.accumulators.iter_mut().for_each(|accumulator| accumulator.resize(counts.table.len()));
-            counts.accumulators[index].update(
-                own,
-                &[],
-                value.presence(&digits.next().expect("the value has a digit")).as_ref(),
-            )?;
+            match distinct.aggregator {
+                Aggregator::CountDistinct => {
+                    let present = value.presence(&digits.next().expect("the value has a digit"));
+                    counts.accumulators[index].update(own, &[], present.as_ref())?
+                }
+                _ => counts.accumulators[index].update(own, &[value.decode(&mut digits)?], None)?,
+            }
             meter.grow_to(counts.size_bytes(), self)
         })?;
         Ok(counted.into_iter().map(|(counts, _)| counts.into()).collect())
@@ -234,7 +241,11 @@ impl Iterator for Grouped {
     fn next(&mut self) -> Option<Self::Item> {
         let Finished { keys, results, .. } = self.batches.next()?;
         let mut digits = self.layout.unpack(&keys);
-        let columns = self.keys.iter().map(|key| key.decode(&mut digits)).chain(results.columns.into_iter().map(Ok));
+        let decode = |(index, key): (usize, &Key)| match self.unread_keys.contains(&index) {
+            true => Ok(key.skip(&mut digits, results.rows)),
+            false => key.decode(&mut digits),
+        };
+        let columns = self.keys.iter().enumerate().map(decode).chain(results.columns.into_iter().map(Ok));
         Some(columns.collect::<Result<_>>().map(|columns| Batch { columns, rows: results.rows }))
     }
 }

@@ -27,7 +27,11 @@ impl Partial {
     }
 
     pub fn absorb(&mut self, other: &Self, groups: &[u32]) -> Result<()> {
-        let own = self.table.assign_keys(&other.table.keys(groups));
+        self.absorb_as(&other.table.keys(groups), other, groups)
+    }
+
+    pub fn absorb_as(&mut self, keys: &[u64], other: &Self, groups: &[u32]) -> Result<()> {
+        let own = self.table.assign_keys(keys);
         self.accumulators.iter_mut().zip(&other.accumulators).try_for_each(|(accumulator, other)| {
             accumulator.resize(self.table.len());
             accumulator.merge(&own, &other.state(groups)?)

@@ -8,8 +8,8 @@ use std::sync::OnceLock;
 
 use arrow::buffer::BooleanBuffer;
 use ogham_functions::aggregate::{Aggregate, Groups};
-use ogham_functions::{Expr, true_rows};
-use ogham_segment::Rows;
+use ogham_functions::{Expr, mark_each, true_rows};
+use ogham_segment::{BLOCK_ROWS, Rows};
 use ogham_types::{Error, Result};
 use parking_lot::Mutex;
 
@@ -28,6 +28,8 @@ const FLAT_FILL_RATIO: usize = 16;
 pub(super) const CACHED_GROUPS: usize = 1 << 15;
 /// Past this many, a hash table is slow even if few of its rows are new.
 const MAX_HASHED_GROUPS: usize = 1 << 20;
+const LANES: usize = 8;
+const MAX_SPREAD_CELLS: usize = 256;
 /// Multi-value keys multiply rows. A batch that has grown past this is halved before the next such key.
 const MAX_EXPLODED_ROWS: usize = 1 << 14;
 
@@ -41,6 +43,8 @@ pub(super) struct Pass<'a> {
     /// If given, only rows in the cells that this marks are aggregated.
     pub only_cells: Option<BooleanBuffer>,
     pub division: Division,
+    /// With few cells, each row's cell is in one of several copies, so that it need not wait for the row before.
+    lane_starts: Vec<u32>,
     /// The groups of each part, where backlogs grew too large to keep until the end.
     parts: OnceLock<Vec<Part>>,
 }
@@ -75,7 +79,15 @@ impl<'a> Pass<'a> {
                 selection.binder.bind(&selection.binder.localize(&test.clone().is_true()))
             })
         };
+        let is_spread = |&cells: &usize| {
+            (2..=MAX_SPREAD_CELLS).contains(&cells)
+                && context.rows >= SHARED_ROWS
+                && !aggregates.is_empty()
+                && aggregates.iter().all(Aggregate::is_light)
+        };
+        let lane_starts = |cells: usize| (0..2 * BLOCK_ROWS).map(|row| (row % LANES * cells) as u32).collect();
         Ok(Self {
+            lane_starts: layout.cells.filter(is_spread).map(lane_starts).unwrap_or_default(),
             context,
             keys,
             division: Division::new(context.rows, layout.words),
@@ -107,10 +119,11 @@ impl<'a> Pass<'a> {
         let is_unfiltered = self.is_unfiltered();
         let cells = self.affordable_cells(if is_unfiltered { rows / 2 } else { (rows / 64).min(1 << 16) });
         let reads_nothing = is_unfiltered && self.keys.is_empty() && self.inputs.is_empty();
+        let lanes = if self.lane_starts.is_empty() { 1 } else { LANES };
         let start = || {
             let partial = cells.map_or_else(
                 || self.inputs.hashed_partial(&self.layout, 0),
-                |cells| self.inputs.flat_partial(0..cells),
+                |cells| self.inputs.flat_partial(0..cells * lanes),
             );
             (Worker::from(partial), Vec::new())
         };
@@ -131,6 +144,15 @@ impl<'a> Pass<'a> {
             },
         )?;
         let seal = |(mut worker, _): (Worker, _)| {
+            if let Some(cells) = cells.filter(|_| lanes > 1) {
+                let spread = std::mem::replace(&mut worker.partial, self.inputs.flat_partial(0..cells));
+                let groups = spread.all_groups();
+                worker.partial.absorb_as(
+                    &Vec::from_iter(groups.iter().map(|&group| u64::from(group) % cells as u64)),
+                    &spread,
+                    &groups,
+                )?;
+            }
             worker.backlog.iter_mut().try_for_each(|backlog| backlog.seal(self.division)).map(|()| worker)
         };
         states.into_iter().map(seal).collect()
@@ -212,9 +234,7 @@ impl<'a> Pass<'a> {
         let (mut rows, wanted_rows) = (exploded.as_deref().map_or(rows, Rows::At), &mut Vec::new());
         let assigned = if let Some(wanted) = &self.only_cells {
             let (cells, bits) = (self.layout.pack_cells(digits).into_each(rows.len()), wanted.values());
-            let found = BooleanBuffer::collect_bool(cells.len(), |row| {
-                bits[cells[row] as usize / 8] >> (cells[row] % 8) & 1 == 1
-            });
+            let found = mark_each(&cells, |cell| bits[cell as usize / 8] >> (cell % 8) & 1 == 1);
             let keys: Vec<u64> = found.set_indices().map(|row| cells[row].into()).collect();
             if keys.is_empty() {
                 return Ok(());
@@ -226,7 +246,7 @@ impl<'a> Pass<'a> {
             let columns = self.inputs.read_all(self.inputs.at(segment, &rows))?;
             return backlog.push(&self.layout.pack_words(digits, rows.len()), columns, self.division);
         } else {
-            worker.partial.table.assign(&self.layout, digits, rows.len())
+            worker.partial.table.assign(&self.layout, digits, rows.len(), &self.lane_starts)
         };
         let groups = match &assigned {
             Digit::Constant(group) => Groups::One { group: *group, rows: rows.len() },

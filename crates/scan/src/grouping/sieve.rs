@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use arrow::array::{ArrayRef, AsArray, NullArray};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::Int64Type;
-use ogham_functions::{Expr, comparable, true_rows};
+use ogham_functions::{Expr, comparable, map_each, mark_each, true_rows};
 use ogham_types::Result;
 use parking_lot::Mutex;
 
@@ -36,18 +36,18 @@ impl Sieve {
         let Some(top) = &self.top else { return Ok((groups, Vec::new())) };
         let values = comparable(&evaluate(&top.key, partial, &groups)?);
         let inversion = -i64::from(top.is_descending);
-        let mut ranks: Vec<i64> =
-            values.as_primitive::<Int64Type>().values().iter().map(|value| value ^ inversion).collect();
+        let mut ranks = map_each(values.as_primitive::<Int64Type>().values(), |value| value ^ inversion);
         // Null ties with the furthest value, which only keeps more groups.
         if let Some(nulls) = values.nulls() {
             (!nulls.inner())
                 .set_indices()
                 .for_each(|row| ranks[row] = if top.has_nulls_first { i64::MIN } else { i64::MAX });
         }
-        let contenders = picked(&ranks, &self.contenders(&ranks));
-        if !contenders.is_empty() {
+        let kept = self.contenders(&ranks);
+        let (groups, ranks) = (picked(&groups, &kept), picked(&ranks, &kept));
+        if !ranks.is_empty() {
             let mut best = self.best.lock();
-            best.extend(contenders);
+            best.extend(&ranks);
             self.tighten(&mut best, top.count.saturating_mul(2));
         }
         let kept = self.contenders(&ranks);
@@ -68,7 +68,7 @@ impl Sieve {
 
     pub fn contenders(&self, ranks: &[i64]) -> BooleanBuffer {
         let cutoff = self.cutoff.load(Relaxed);
-        BooleanBuffer::collect_bool(ranks.len(), |row| ranks[row] <= cutoff)
+        mark_each(ranks, |rank| rank <= cutoff)
     }
 }
 

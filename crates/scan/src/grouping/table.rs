@@ -7,11 +7,11 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use arrow::buffer::BooleanBuffer;
 use multiversion::multiversion;
+use ogham_functions::mark_each;
 use ogham_types::prefetch;
 
-use crate::layout::{Digit, Layout};
+use crate::layout::{Digit, Layout, add_multiples};
 
 const EMPTY: u32 = u32::MAX;
 /// A table with no more slots than this stays in the processor's cache, and can afford to be mostly empty.
@@ -63,14 +63,18 @@ impl GroupTable {
         }
     }
 
-    /// The group of each row: never [`Digit::Wide`]. A flat table has all the layout's cells.
-    pub fn assign(&mut self, layout: &Layout, digits: Vec<Digit>, rows: usize) -> Digit {
+    /// The group of each row: never [`Digit::Wide`]. A flat table has all the layout's cells, and adds
+    /// `lane_starts` to the first rows'.
+    pub fn assign(&mut self, layout: &Layout, digits: Vec<Digit>, rows: usize, lane_starts: &[u32]) -> Digit {
         match self {
             Self::Flat { is_used, .. } => {
-                let cells = layout.pack_cells(digits);
-                match &cells {
+                let mut cells = layout.pack_cells(digits);
+                match &mut cells {
                     Digit::Constant(cell) => mark(is_used, &[*cell]),
-                    Digit::Each(cells) => mark(is_used, cells),
+                    Digit::Each(cells) => {
+                        add_multiples(cells, lane_starts, 1);
+                        mark(is_used, cells)
+                    }
                     Digit::Wide(_) => unreachable!("cells are narrow"),
                 }
                 cells
@@ -101,8 +105,7 @@ impl GroupTable {
     pub fn used_groups(&self, groups: Range<usize>) -> Option<Vec<u32>> {
         match self {
             Self::Flat { is_used, .. } => {
-                let is_used = is_used.get(groups.clone())?;
-                let used = BooleanBuffer::collect_bool(is_used.len(), |group| is_used[group]);
+                let used = mark_each(is_used.get(groups.clone())?, |is_used| is_used);
                 Some(used.set_indices_u32().map(|group| group + groups.start as u32).collect())
             }
             Self::Hashed(_) => Some((groups.start as u32..groups.end as u32).collect()),
@@ -139,31 +142,56 @@ impl KeyTable {
 
     #[inline(always)]
     fn assign(&mut self, batch: &[u64], words: usize) -> Vec<u32> {
-        const AHEAD: usize = 12;
-        // Each hash gives way to its group.
+        if (1..CACHED_SLOTS / 64).contains(&(self.keys.len() / words))
+            && batch.len() > 2 * self.keys.len()
+            && let Some(found) = self.find_known(batch, words)
+        {
+            return found;
+        }
+        // Each hash is the next slot to try, until it gives way to the group.
         let mut found = hashes(batch, words);
         self.reserve(found.len());
-        let (slots, keys) = (&mut self.slots[..], &mut self.keys);
-        let (last, mut next) = (slots.len().wrapping_sub(1), (keys.len() / words) as u32);
-        for (row, key) in batch.chunks_exact(words).enumerate() {
-            if last >= CACHED_SLOTS && row + 2 * AHEAD < found.len() {
-                prefetch(slots, found[row + 2 * AHEAD] as usize & last);
-                prefetch(keys, slots[found[row + AHEAD] as usize & last].min(next) as usize * words);
-            }
-            let mut slot = found[row] as usize & last;
-            found[row] = loop {
-                match slots[slot] {
-                    EMPTY => {
-                        (slots[slot], next) = (next, next + 1);
-                        keys.extend_from_slice(key);
-                        break next - 1;
-                    }
-                    group if keys[group as usize * words..][..words] == *key => break group,
-                    _ => slot = (slot + 1) & last,
-                }
-            };
+        let (last, mut groups) = (self.slots.len().wrapping_sub(1), self.keys.len() / words);
+        self.keys.resize(self.keys.len() + batch.len(), 0);
+        let (slots, keys) = (&mut self.slots[..], &mut self.keys[..]);
+        if last >= 2 * CACHED_SLOTS {
+            found.iter().for_each(|&hash| prefetch(slots, hash as usize & last));
         }
+        // Rows try one slot each in a round, with no branch, since whether a slot is free cannot be foreseen.
+        let mut waiting = Vec::from_iter(0..found.len() as u32);
+        while !waiting.is_empty() {
+            let mut still_waiting = 0;
+            for position in 0..waiting.len() {
+                let row = waiting[position] as usize;
+                let (key, slot) = (&batch[row * words..][..words], found[row] as usize & last);
+                let group = slots[slot].min(groups as u32);
+                slots[slot] = group;
+                keys[groups * words..][..words].copy_from_slice(key);
+                groups += usize::from(group as usize == groups);
+                let is_own =
+                    keys[group as usize * words..][..words].iter().zip(key).fold(true, |same, (a, b)| same & (a == b));
+                found[row] = std::hint::select_unpredictable(is_own, group, slot as u32 + 1);
+                waiting[still_waiting] = row as u32;
+                still_waiting += usize::from(!is_own);
+            }
+            waiting.truncate(still_waiting);
+        }
+        self.keys.truncate(groups * words);
         found
+    }
+
+    /// For a table whose keys are nearly all known, where branches are foreseen.
+    #[inline(always)]
+    fn find_known(&self, batch: &[u64], words: usize) -> Option<Vec<u32>> {
+        let (mut found, last) = (hashes(batch, words), self.slots.len().checked_sub(1)?);
+        for (found, key) in found.iter_mut().zip(batch.chunks_exact(words)) {
+            let mut slot = *found as usize & last;
+            while self.keys.get(self.slots[slot] as usize * words..)?.get(..words)? != key {
+                slot = (slot + 1) & last;
+            }
+            *found = self.slots[slot];
+        }
+        Some(found)
     }
 }
 

@@ -7,7 +7,7 @@ use arrow::buffer::NullBuffer;
 use arrow::compute;
 use arrow::datatypes::Int64Type;
 use hashbrown::HashMap;
-use ogham_functions::{cast_array, comparable};
+use ogham_functions::{cast_array, comparable, map_each, mark_each};
 use ogham_types::number::from_order_key;
 use ogham_types::{Result, Type, Value};
 
@@ -62,11 +62,11 @@ impl Coding {
             Self::Strings { ref ids, .. } => digits.push(Digit::Each(ids.intern(array.as_string()))),
             Self::Offset { min, max } => {
                 let longs = cast_array(array, ty, Type::Long)?;
-                let codes = longs.as_primitive::<Int64Type>().values().iter();
-                let codes = codes.map(|value| value.wrapping_sub(min).wrapping_add(1) as u64);
+                let longs = longs.as_primitive::<Int64Type>().values();
+                let code = |value: i64| value.wrapping_sub(min).wrapping_add(1) as u64;
                 digits.push(match is_narrow(min, max) {
-                    true => Digit::Each(zero_at_nulls(codes.map(|code| code as u32).collect(), nulls)),
-                    false => Digit::Wide(zero_at_nulls(codes.collect(), nulls)),
+                    true => Digit::Each(zero_at_nulls(map_each(longs, |value| code(value) as u32), nulls)),
+                    false => Digit::Wide(zero_at_nulls(map_each(longs, code), nulls)),
                 });
             }
             Self::Bits { may_be_null } => {
@@ -113,7 +113,7 @@ pub(super) fn is_narrow(min: i64, max: i64) -> bool {
 
 /// `None` if that is all of them.
 pub(super) fn non_zero(codes: &[u64]) -> Option<NullBuffer> {
-    codes.contains(&0).then(|| arrow::buffer::BooleanBuffer::collect_bool(codes.len(), |row| codes[row] != 0).into())
+    Some(NullBuffer::new(mark_each(codes, |code| code != 0))).filter(|present| present.null_count() > 0)
 }
 
 pub(super) fn zero_at_nulls<T: Default>(mut values: Vec<T>, nulls: Option<&NullBuffer>) -> Vec<T> {

@@ -121,6 +121,12 @@ impl Key {
         self.coding.decode(digits, self.ty)
     }
 
+    /// Passes over the key's digits, and gives nulls.
+    pub fn skip(&self, digits: &mut impl Iterator<Item = Vec<u64>>, rows: usize) -> ArrayRef {
+        digits.take(self.radixes().len()).for_each(drop);
+        arrow::array::new_null_array(&self.ty.single().arrow(), rows)
+    }
+
     /// Which values are not null, by the first of their digits.
     pub fn presence(&self, first_digits: &[u64]) -> Option<NullBuffer> {
         if matches!(self.coding, Coding::Bits { may_be_null: false }) { None } else { non_zero(first_digits) }

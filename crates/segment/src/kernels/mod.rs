@@ -15,12 +15,14 @@ pub(crate) use plain::{code_at, pack};
 
 pub const PADDING_BYTES: usize = 64;
 
-/// The narrowest width of at least `bits` that codes may have. Up to 32, a code spans four bytes at most.
+/// The narrowest width of at least `bits` that codes may have. Up to 32, a code spans four bytes at most, and
+/// beyond that eight.
 pub fn storable_width(bits: u32) -> u32 {
     match bits {
         0..=26 => bits,
         27..=32 => bits.next_multiple_of(4),
-        _ => bits.next_multiple_of(8),
+        33..=56 => bits,
+        _ => 64,
     }
 }
 
