@@ -15,6 +15,7 @@ from typing import Any
 from yardstick.cache import log
 from yardstick.engines.druid import Druid
 from yardstick.engines.http import HttpError
+from yardstick.engines.process import anonymous_mib
 from yardstick.latency import describe
 from yardstick.streaming.feeds import BATCH_ROWS, Send, Topic, bodies, new_table, pusher
 
@@ -129,10 +130,10 @@ class Run:
         """The most that the server held in each tenth of the run, leaving out mapped files."""
         if not self._load.server_pid:
             return []
-        status, peaks = Path(f"/proc/{self._load.server_pid}/status"), [0] * MEMORY_SAMPLES
+        peaks = [0] * MEMORY_SAMPLES
         for second in range(self._load.seconds):
             _sleep_until(self._start + second)
-            held = int(status.read_text().split("RssAnon:")[1].split()[0]) >> 10
+            held = anonymous_mib(self._load.server_pid)
             tenth = second * MEMORY_SAMPLES // self._load.seconds
             peaks[tenth] = max(peaks[tenth], held)
         return peaks
