@@ -94,6 +94,10 @@ impl Engine {
         self.task.memory_pool().reserved()
     }
 
+    pub fn is_memory_short(&self) -> bool {
+        self.reserved_bytes() > self.memory_bytes / 4
+    }
+
     /// The session blocks while it runs plans, so it belongs on a thread of its own.
     pub fn session(self: &Arc<Self>, context: &QueryContext, cancel: Cancel, admit: Admit) -> QuerySession {
         QuerySession {
@@ -170,6 +174,10 @@ impl Session for QuerySession {
             facts::of_segment(datasource, description, &*self.engine.store.segment(datasource, description)?)
         };
         all.filter(|description| description.interval.within(intervals).next().is_some()).map(describe).collect()
+    }
+
+    fn write_each(&self, tasks: usize, write: &(dyn Fn(usize) -> Vec<u8> + Sync)) -> Result<Vec<Vec<u8>>> {
+        self.engine.workers.map(tasks, true, |task| Ok(write(task)))
     }
 
     fn work(&self) -> Work {

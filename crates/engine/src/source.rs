@@ -10,7 +10,7 @@ use ogham_functions::aggregate::Aggregate;
 use ogham_functions::library::json;
 use ogham_functions::{Expr, position_or_push};
 use ogham_plan::{Datasource, TableScan};
-use ogham_scan::{Grouping, RowLimit, Scan, SegmentSlice, Vocabulary, split_time_filter};
+use ogham_scan::{Grouping, ReadAhead, RowLimit, Scan, SegmentSlice, Vocabulary, split_time_filter};
 use ogham_storage::Store;
 use ogham_types::time::Interval;
 use ogham_types::{Column, Result};
@@ -54,15 +54,14 @@ impl Datasource for Snapshot {
     }
 }
 
-/// Once a column with many strings has been grouped by, gives shared ids to its other segments, from the newest.
-fn read_ahead(store: &Arc<Store>, timeline: &Arc<Timeline>, vocabulary: &Vocabulary, columns: &[Column]) {
+/// Meets needs in the background, from the newest segment.
+fn read_ahead(store: &Arc<Store>, timeline: &Arc<Timeline>, needs: Vec<ReadAhead>) {
     const MAX_SEGMENTS: usize = 200;
-    for column in vocabulary.unread_columns(columns.iter().map(|column| column.name.clone())) {
-        let (store, timeline, vocabulary) = (store.clone(), timeline.clone(), vocabulary.clone());
+    for need in needs {
+        let (store, timeline) = (store.clone(), timeline.clone());
         std::thread::spawn(move || {
-            let read = |record: &Arc<SegmentRecord>| {
-                vocabulary.read_ahead(&column, &*store.segment(&timeline.datasource, &record.description)?)
-            };
+            let read =
+                |record: &Arc<SegmentRecord>| need.read(&*store.segment(&timeline.datasource, &record.description)?);
             // A query that needs a segment will report what is wrong with it.
             timeline.segments.iter().rev().take(MAX_SEGMENTS).all(|record| read(record).unwrap_or(false))
         });
@@ -179,7 +178,7 @@ impl Lowering<'_> {
                 vocabulary: vocabulary.clone(),
                 reserve,
             })?);
-            read_ahead(&store, &timeline, &vocabulary, &scan.columns);
+            read_ahead(&store, &timeline, scan.needs(&aggregates, &vocabulary));
             // The steps above may need the memory, so the groups are let go as soon as the last is out.
             Ok(std::iter::from_fn(move || {
                 let batch = groups.as_mut()?.next();

@@ -9,7 +9,7 @@ use arrow::datatypes::{ArrowPrimitiveType, Float32Type, Float64Type, Int64Type};
 use ogham_input::{Cell, Records};
 use ogham_segment::{ColumnData, NULL_ID, StringData};
 use ogham_types::document::java_print;
-use ogham_types::number::{java_text, parse_double, truncate};
+use ogham_types::number::{Number, java_text, parse_double, read_plain, truncate};
 use ogham_types::{Interner, Result, Type, Value};
 use serde_json::Value as Json;
 
@@ -19,7 +19,7 @@ use crate::schema::ListHandling;
 pub(crate) type OnBad<'a> = &'a mut dyn FnMut(usize, &'static str);
 
 /// A plain value as text, as Java prints it.
-#[inline]
+#[inline(always)]
 fn text(cell: Cell, records: &Records) -> Option<Cow<'_, str>> {
     Some(match cell {
         Cell::Text(span) => records.text(span).into(),
@@ -127,8 +127,27 @@ fn to_arrays(cells: &[Cell], records: &Records, element: Type, on_bad: OnBad) ->
     Ok(ogham_types::arrays(OffsetBuffer::new(offsets.into()), elements, Some(nulls)))
 }
 
-pub(crate) fn to_strings(cells: &[Cell], records: &Records, lists: ListHandling, on_bad: OnBad) -> Result<ColumnData> {
+pub(crate) fn to_strings<'a>(
+    cells: &'a [Cell],
+    records: &Records,
+    lists: ListHandling,
+    on_bad: OnBad,
+) -> Result<ColumnData> {
     let (mut interner, mut ids) = (Interner::default(), Vec::with_capacity(cells.len()));
+    if cells.iter().all(|cell| matches!(cell, Cell::Text(_) | Cell::Null)) {
+        const SAMPLE: usize = 512;
+        let texts = |cells: &'a [Cell]| {
+            cells.iter().map(|cell| if let Cell::Text(span) = cell { Some(records.text(*span)) } else { None })
+        };
+        let (sample, rest) = cells.split_at(SAMPLE.min(cells.len()));
+        ids.extend(texts(sample).map(|text| text.map_or(NULL_ID, |text| interner.intern(text) + 1)));
+        // Building the segment finds the repeats anyway.
+        match interner.len() > SAMPLE * 7 / 8 {
+            true => ids.extend(texts(rest).map(|text| text.map_or(NULL_ID, |text| interner.append(text) + 1))),
+            false => ids.extend(texts(rest).map(|text| text.map_or(NULL_ID, |text| interner.intern(text) + 1))),
+        }
+        return StringData::new(interner, ids, None).map(ColumnData::Strings);
+    }
     let mut id = |text: Option<&str>| text.map_or(NULL_ID, |text| interner.intern(text) + 1);
     let mut offsets = cells.iter().any(|cell| matches!(cell, Cell::List(_) | Cell::Nested(_))).then(|| vec![0]);
     let mut items = Vec::new();
@@ -189,20 +208,6 @@ pub(crate) fn to_numbers(
     }
 }
 
-enum Number {
-    Long(i64),
-    Double(f64),
-}
-
-impl Number {
-    fn double(self) -> f64 {
-        match self {
-            Self::Long(value) => value as f64,
-            Self::Double(value) => value,
-        }
-    }
-}
-
 /// `None` for a null or blank cell.
 #[inline(always)]
 fn number(cell: Cell, records: &Records) -> Option<Result<Number, &'static str>> {
@@ -213,6 +218,9 @@ fn number(cell: Cell, records: &Records) -> Option<Result<Number, &'static str>>
         Cell::Float(value) => Ok(Number::Double(value.into())),
         Cell::Double(value) => Ok(Number::Double(value)),
         Cell::Text(span) => {
+            if let Some((number, [])) = read_plain(records.text(span).as_bytes()) {
+                return Some(Ok(number));
+            }
             let text = Some(records.text(span).trim()).filter(|text| !text.is_empty())?;
             parse(text).map_or_else(|| parse_with_commas(text, records.has_decimal_commas), Ok)
         }

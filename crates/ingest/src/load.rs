@@ -9,6 +9,7 @@ use ogham_catalog::SegmentDescription;
 use ogham_input::{Input, Problem, Records, Splits};
 use ogham_segment::{Segment, map_file};
 use ogham_storage::{NewFile, Store};
+use ogham_types::threads::{Yielding, give_way};
 use ogham_types::time::Interval;
 use ogham_types::{Budget, Cancel, Column, Error, Result, Type, did_you_mean, quoted};
 use parking_lot::Mutex;
@@ -21,6 +22,8 @@ use crate::piece::{Piece, cut, row_count};
 use crate::spec::TaskSpec;
 
 const MAX_SEGMENTS: usize = 100_000;
+/// Transforms are evaluated by recursion.
+const STACK_BYTES: usize = 32 << 20;
 const SAVED_PROBLEMS: usize = 100;
 /// The bytes for each row that sorting takes, besides the columns.
 const SORT_BYTES_PER_ROW: usize = 40;
@@ -74,6 +77,15 @@ pub(crate) fn check_segment_count(count: usize) -> Result<()> {
 impl Load<'_> {
     /// Writes the segments and makes them durable. They are deleted again unless the caller keeps them.
     pub fn run(&self, inputs: Vec<Input>) -> Result<Vec<(SegmentDescription, NewFile)>> {
+        // The thread that is spare works while another waits for the disk.
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(self.threads + 1)
+            .stack_size(STACK_BYTES)
+            .start_handler(|_| give_way(Yielding::BatchLoad));
+        pool.build().map_err(|error| Error::internal(error.to_string()))?.install(|| self.read_and_write(inputs))
+    }
+
+    fn read_and_write(&self, inputs: Vec<Input>) -> Result<Vec<(SegmentDescription, NewFile)>> {
         let mut gathered = self.read(inputs)?;
         let (shape, max_rows) = (self.shape(&gathered), self.max_rows(&gathered));
         for (chunk, pieces) in std::mem::take(&mut gathered.in_memory) {
@@ -89,7 +101,7 @@ impl Load<'_> {
         }
 
         let largest = partitions.iter().map(|(_, _, partition)| row_count(&partition.pieces)).max().unwrap_or(1);
-        let at_once = (max_rows / largest).clamp(1, self.threads);
+        let at_once = (max_rows / largest).clamp(1, self.threads + 1);
         let (version_ms, partitions) = (self.store.new_version_ms(), Mutex::new(partitions.into_iter()));
         let builder = Builder {
             shape: &shape,
@@ -291,7 +303,7 @@ fn in_input_order(mut pieces: Vec<(Position, Piece)>) -> Vec<Piece> {
     pieces.into_iter().map(|(_, piece)| piece).collect()
 }
 
-/// Repeats `step` on each of several threads until it returns false, or fails on any of them.
+/// Repeats `step` on several threads of the pool until it returns false, or fails on any of them.
 fn on_threads(threads: usize, step: impl Fn() -> Result<bool> + Sync) -> Result<()> {
     let has_failed = AtomicBool::new(false);
     let repeat = || {
@@ -301,10 +313,5 @@ fn on_threads(threads: usize, step: impl Fn() -> Result<bool> + Sync) -> Result<
         }
         Ok(())
     };
-    std::thread::scope(|scope| {
-        let others: Vec<_> = (1..threads).map(|_| scope.spawn(repeat)).collect();
-        let joined =
-            others.into_iter().map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        std::iter::once(repeat()).chain(joined).fold(Ok(()), Result::and)
-    })
+    rayon::broadcast(|thread| if thread.index() < threads { repeat() } else { Ok(()) }).into_iter().collect()
 }

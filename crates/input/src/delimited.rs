@@ -5,13 +5,15 @@
 
 use std::borrow::Cow;
 
-use memchr::{memchr, memchr2, memchr3};
+use memchr::{memchr, memchr2};
 use ogham_types::{Result, quoted};
 
 use crate::format::Delimited;
 use crate::header::Layout;
+use crate::records::Source;
 use crate::row_writer::RowWriter;
 use crate::splits::count_lines;
+use crate::words::{bytes_equal, find_byte};
 use crate::{Cell, Records, json};
 
 /// `None` for a field with nothing in it.
@@ -47,7 +49,9 @@ pub(crate) fn split_record<'a>(text: &'a str, format: &Delimited, fields: &mut V
             end = close + 1;
         } else {
             loop {
-                end += memchr3(delimiter[0], b'\n', b'\r', &bytes[end..]).unwrap_or(bytes.len() - end);
+                end += find_byte(&bytes[end..], |word| {
+                    bytes_equal(word, delimiter[0]) | bytes_equal(word, b'\n') | bytes_equal(word, b'\r')
+                });
                 if delimiter.len() == 1 || bytes.get(end) != Some(&delimiter[0]) || bytes[end..].starts_with(delimiter)
                 {
                     break;
@@ -101,7 +105,7 @@ pub(crate) fn last_record_end(text: &[u8], format: &Delimited) -> Option<usize> 
 }
 
 pub(crate) fn is_blank(fields: &[Field]) -> bool {
-    fields.iter().flatten().all(|field| field.trim().is_empty())
+    fields.iter().flatten().all(|field| field.trim_start().is_empty())
 }
 
 pub(crate) fn parse(
@@ -111,14 +115,21 @@ pub(crate) fn parse(
     writer: &mut RowWriter,
     after_record: &mut dyn FnMut(&mut Records) -> Result<()>,
 ) -> Result<()> {
-    let (text, format) =
-        (std::str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed), &layout.format);
+    let (text, format) = (
+        simdutf8::basic::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed),
+        &layout.format,
+    );
     let is_damaged = matches!(text, Cow::Owned(_));
-    let has_lists = text.contains(&format.list_delimiter);
+    let list_start = format.list_delimiter.bytes().next().filter(|_| text.contains(&format.list_delimiter));
+    let is_list = |field: &str| {
+        list_start.is_some_and(|byte| find_byte(field.as_bytes(), |word| bytes_equal(word, byte)) < field.len())
+            && field.contains(&format.list_delimiter)
+    };
     let columns = layout.names.iter().map(|name| writer.column(name)).collect::<Result<Vec<_>>>()?;
     let records = &mut writer.records;
     (records.has_decimal_commas, records.is_all_text) = (format.delimiter == ";", true);
-    let (mut rest, mut fields) = (&*text, Vec::new());
+    let (source, mut rest, mut fields, mut items) = (records.adopt(&text), &*text, Vec::new(), Vec::new());
+    records.expect_lines(bytes);
     while !rest.is_empty() {
         let record = split_record(rest, format, &mut fields);
         let (raw, place) = (&rest[..record.bytes], line);
@@ -158,12 +169,19 @@ pub(crate) fn parse(
             for (field, column) in fields.iter().zip(&columns) {
                 let Some(column) = *column else { continue };
                 let cell = match field {
-                    Some(list) if has_lists && list.contains(&format.list_delimiter) => {
-                        let items: Vec<Cell> =
-                            list.split(&format.list_delimiter).map(|item| cell(item, format, records)).collect();
+                    Some(list) if is_list(list) => {
+                        items.clear();
+                        match format.list_delimiter.parse::<char>() {
+                            Ok(char) => {
+                                items.extend(list.split([char]).map(|item| cell(item, source, format, records)))
+                            }
+                            Err(_) => items.extend(
+                                list.split(&format.list_delimiter).map(|item| cell(item, source, format, records)),
+                            ),
+                        }
                         records.add_list(&items)
                     }
-                    Some(text) => cell(text, format, records),
+                    Some(text) => cell(text, source, format, records),
                     None => Cell::Null,
                 };
                 records.set(column, cell);
@@ -175,7 +193,7 @@ pub(crate) fn parse(
     Ok(())
 }
 
-#[inline]
-fn cell(text: &str, format: &Delimited, records: &mut Records) -> Cell {
-    format.parses_numbers.then(|| json::number(text)).flatten().unwrap_or_else(|| records.add_text(text))
+#[inline(always)]
+fn cell(text: &str, source: Source, format: &Delimited, records: &mut Records) -> Cell {
+    format.parses_numbers.then(|| json::number(text)).flatten().unwrap_or_else(|| records.add_part(source, text))
 }

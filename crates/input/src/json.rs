@@ -1,10 +1,15 @@
 //! JSON objects: one to a line, spread over lines, or in one array.
 
+use std::ops::Range;
+
 use jiter::{Jiter, JiterError, JiterErrorType, Peek};
+use ogham_types::number::{Number, read_plain};
 use ogham_types::{Error, Result, quoted};
 
+use crate::records::Source;
 use crate::row_writer::RowWriter;
 use crate::splits::count_lines;
+use crate::words::{bytes_below, bytes_equal, find_byte};
 use crate::{Cell, Records};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +85,8 @@ pub(crate) fn parse(
     let is_between = |byte: &u8| {
         byte.is_ascii_whitespace() || *byte == b',' || (shape == Shape::Array && matches!(byte, b'[' | b']'))
     };
+    let source = simdutf8::basic::from_utf8(text).ok().map(|text| writer.records.adopt(text));
+    writer.records.expect_lines(text);
     let (mut rest, mut line_bytes) = (text, 0);
     loop {
         let skipped = rest.iter().position(|byte| !is_between(byte)).unwrap_or(rest.len());
@@ -99,10 +106,12 @@ pub(crate) fn parse(
         }
         let record = &rest[..line_bytes];
         let mut jiter = Jiter::new(record).with_allow_inf_nan();
-        let used = match object(&mut jiter, writer) {
-            Ok(()) => {
+        let start = text.len() - rest.len();
+        let familiar = source.and_then(|source| familiar_object(source, start..start + line_bytes, writer));
+        let used = match familiar.map_or_else(|| object(&mut jiter, writer).map(|()| jiter.current_index()), Ok) {
+            Ok(used) => {
                 writer.records.end_row(line);
-                jiter.current_index()
+                used
             }
             Err(Failure::Fatal(error)) => return Err(error.within(format_args!("line {line}"))),
             Err(Failure::Syntax(error)) => {
@@ -130,6 +139,49 @@ pub(crate) fn parse(
         (rest, line_bytes) = (&rest[used..], line_bytes - used);
         after_record(&mut writer.records)?;
     }
+}
+
+/// Most records have the keys of the one before, and plain values. This reads such a one, and returns its length.
+fn familiar_object(source: Source, record: Range<usize>, writer: &mut RowWriter) -> Option<usize> {
+    let mut rest = source.text.as_bytes()[record.clone()].strip_prefix(b"{")?;
+    loop {
+        let (column, after) = writer.skip_likely_key(rest)?;
+        let (start, records) = (after.strip_prefix(b" ").unwrap_or(after), &mut writer.records);
+        let cell;
+        (cell, rest) = if let Some(length) = plain_string_length(start) {
+            let first = record.end - start.len() + 1;
+            (records.add_part(source, &source.text[first..first + length]), &start[length + 2..])
+        } else if let Some((number, rest @ [b',' | b'}', ..])) = read_plain(start) {
+            (
+                match number {
+                    Number::Long(long) => Cell::Long(long),
+                    Number::Double(double) => Cell::Double(double),
+                },
+                rest,
+            )
+        } else {
+            let mut jiter = Jiter::new(start).with_allow_inf_nan();
+            let cell = match column {
+                Some(_) => jiter.peek().and_then(|peek| value(&mut jiter, peek, true, records)),
+                None => jiter.next_skip().map(|()| Cell::Null),
+            };
+            (cell.ok()?, &start[jiter.current_index()..])
+        };
+        column.into_iter().for_each(|column| records.set(column, cell));
+        rest = match rest {
+            [b',', b' ', rest @ ..] | [b',', rest @ ..] => rest,
+            [b'}', rest @ ..] => return Some(record.len() - rest.len()),
+            _ => return None,
+        };
+    }
+}
+
+/// For a string with no escapes: the length of what is between its quotes.
+#[inline(always)]
+fn plain_string_length(json: &[u8]) -> Option<usize> {
+    let inside = json.strip_prefix(b"\"")?;
+    let length = find_byte(inside, |word| bytes_equal(word, b'"') | bytes_equal(word, b'\\') | bytes_below(word, b' '));
+    (*inside.get(length)? == b'"').then_some(length)
 }
 
 fn object(jiter: &mut Jiter, writer: &mut RowWriter) -> Result<(), Failure> {

@@ -18,6 +18,7 @@ mod row_writer;
 pub mod secrets;
 mod source;
 mod splits;
+mod words;
 
 pub use access::{Access, FetchPolicy, dynamic_config, secret};
 pub use format::Format;

@@ -23,7 +23,7 @@ use crate::{Cell, Fields, Records, json};
 /// A larger row group is shared among threads.
 const SPLIT_ROWS: usize = 1 << 20;
 const BATCH_BYTES: usize = 8 << 20;
-const BATCH_ROWS: usize = 1 << 15;
+const BATCH_ROWS: usize = 1 << 13;
 
 pub(crate) struct ParquetSplit {
     name: Arc<str>,
@@ -143,7 +143,15 @@ impl ParquetSplit {
                 };
                 as_type(Utf8)?.as_string::<i32>().iter().map(number).collect()
             }
-            Utf8 => array.as_string::<i32>().iter().map(|text| records.add_text(text.unwrap_or_default())).collect(),
+            Utf8 => {
+                let (offsets, bytes) =
+                    (array.as_string::<i32>().value_offsets(), array.as_string::<i32>().value_data());
+                let source = records.adopt(simdutf8::basic::from_utf8(bytes).map_err(malformed)?);
+                offsets
+                    .windows(2)
+                    .map(|ends| records.add_part(source, &source.text[ends[0] as usize..ends[1] as usize]))
+                    .collect()
+            }
             Binary | FixedSizeBinary(_) => {
                 let text = |bytes: &[u8]| {
                     if self.reads_binary_as_text {

@@ -43,6 +43,13 @@ pub enum Cell {
     Nested(Span),
 }
 
+/// A text that records hold a copy of, and where.
+#[derive(Clone, Copy)]
+pub(crate) struct Source<'a> {
+    pub text: &'a str,
+    start: usize,
+}
+
 /// Why a row, or one of its cells, cannot be read.
 #[derive(Clone, Debug)]
 pub struct Problem {
@@ -78,6 +85,8 @@ pub struct Records {
     /// If set, the place of every record that follows, whatever line it is on.
     pub(crate) fixed_place: Option<u64>,
     text: String,
+    /// Whether `text` still has the latest [`Source`].
+    has_source: bool,
     items: Vec<Cell>,
 }
 
@@ -97,6 +106,7 @@ impl Records {
             is_all_text: false,
             fixed_place: None,
             text: String::new(),
+            has_source: false,
             items: Vec::new(),
         }
     }
@@ -141,6 +151,33 @@ impl Records {
         let start = self.text.len() as u32;
         self.text.push_str(text);
         Cell::Text(Span { start, end: self.text.len() as u32 })
+    }
+
+    /// Copies a text whole, so that its parts need no copying.
+    pub(crate) fn adopt<'a>(&mut self, text: &'a str) -> Source<'a> {
+        let start = self.text.len();
+        self.text.push_str(text);
+        self.has_source = true;
+        Source { text, start }
+    }
+
+    /// As [`Self::add_text`], for what is likely to be a part of the latest source.
+    #[inline(always)]
+    pub(crate) fn add_part(&mut self, source: Source, part: &str) -> Cell {
+        let offset = part.as_ptr().addr().wrapping_sub(source.text.as_ptr().addr());
+        if !self.has_source || offset >= source.text.len() {
+            return self.add_text(part);
+        }
+        let start = (source.start + offset) as u32;
+        Cell::Text(Span { start, end: start + part.len() as u32 })
+    }
+
+    /// Makes room for about as many rows as a text has lines, to judge by its first.
+    pub(crate) fn expect_lines(&mut self, text: &[u8]) {
+        let rows = memchr::memchr(b'\n', text)
+            .map_or(0, |first| text.len() / (first + 1) * 5 / 4)
+            .min(BATCH_CELLS / self.columns.len().max(1));
+        self.columns.iter_mut().for_each(|cells| cells.reserve(rows));
     }
 
     pub(crate) fn add_nested(&mut self, json: &str) -> Cell {
@@ -215,7 +252,7 @@ impl Records {
     }
 
     /// Sets a cell of the row that is being read.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn set(&mut self, column: usize, cell: Cell) {
         let cells = &mut self.columns[column];
         if cells.len() != self.places.len() {

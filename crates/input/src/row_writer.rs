@@ -1,7 +1,7 @@
 //! Adding rows whose fields come by name, as in JSON, Avro and Protobuf.
 
 use hashbrown::HashMap;
-use ogham_types::Result;
+use ogham_types::{Result, are_same};
 
 use crate::{Cell, Fields, Records};
 
@@ -17,6 +17,7 @@ pub(crate) struct RowWriter<'a> {
 
 struct Key {
     name: String,
+    in_json: String,
     column: Option<usize>,
     follower: usize,
 }
@@ -38,12 +39,27 @@ impl<'a> RowWriter<'a> {
         Ok(self.keys[position].column)
     }
 
+    /// If `json` starts with the key that is likely to come next, and a colon: the key's column and what follows.
+    #[inline(always)]
+    pub fn skip_likely_key<'b>(&mut self, json: &'b [u8]) -> Option<(Option<usize>, &'b [u8])> {
+        let key = self.keys.get(self.guess)?;
+        let (_, rest) =
+            json.split_at_checked(key.in_json.len()).filter(|(start, _)| are_same(start, key.in_json.as_bytes()))?;
+        (self.previous, self.guess) = (self.guess, key.follower);
+        Some((key.column, rest))
+    }
+
     fn look_up(&mut self, name: &str) -> Result<usize> {
         let position = self.positions.get(name).copied().unwrap_or(self.keys.len());
         if position == self.keys.len() {
             let column =
                 self.records.column_for(name, self.fields.named.iter().position(|named| named == name), self.fields)?;
-            self.keys.push(Key { name: name.to_owned(), column, follower: 0 });
+            self.keys.push(Key {
+                name: name.to_owned(),
+                in_json: format!("{}:", serde_json::Value::from(name)),
+                column,
+                follower: 0,
+            });
             self.positions.insert(name.to_owned(), position);
         }
         self.keys[self.previous].follower = position;

@@ -155,6 +155,7 @@ impl Input {
 
 impl TextFile {
     fn read(&mut self, bytes: usize) -> Result<()> {
+        self.pending.reserve(bytes + 64);
         self.is_read =
             self.reader.by_ref().take(bytes as u64).read_to_end(&mut self.pending).map_err(unreadable)? < bytes;
         Ok(())

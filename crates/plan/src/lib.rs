@@ -53,6 +53,8 @@ pub trait Session {
     /// The segments whose time chunks the intervals touch, in order of time.
     fn segments(&self, datasource: &str, intervals: &[Interval]) -> Result<Vec<SegmentFacts>>;
     fn run(&self, plan: &Plan) -> Result<Batches>;
+    /// Runs `write` for each task on the cores that are idle, and returns the texts in order.
+    fn write_each(&self, tasks: usize, write: &(dyn Fn(usize) -> Vec<u8> + Sync)) -> Result<Vec<Vec<u8>>>;
     /// Of all the plans that have been run.
     fn work(&self) -> Work;
 }

@@ -1,6 +1,8 @@
 //! Where a result's bytes go.
 
-use ogham_types::Result;
+use ogham_types::{Batch, Result};
+
+use crate::{Batches, Session};
 
 /// A result smaller than this is never sent in parts, so its failure can still be a proper error reply.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -22,6 +24,46 @@ impl<'a> Output<'a> {
             return Ok(());
         }
         (self.send)(std::mem::replace(&mut self.bytes, Vec::with_capacity(CHUNK_BYTES + 4096)))
+    }
+
+    /// Writes batches side by side. `write` is told whether a batch has the first rows.
+    pub fn write_batches(
+        &mut self,
+        mut batches: Batches,
+        session: &dyn Session,
+        write: impl Fn(&Batch, bool) -> Vec<u8> + Sync,
+    ) -> Result<()> {
+        const WAVE_CELLS: usize = 1 << 18;
+        const WAVE_BYTES: usize = 8 << 20;
+        const SHARED_CELLS: usize = 1 << 14;
+        let mut is_first = true;
+        loop {
+            let (mut wave, mut cells, mut bytes) = (Vec::new(), 0, 0);
+            while cells < WAVE_CELLS
+                && bytes < WAVE_BYTES
+                && let Some(batch) = batches.next().transpose()?
+            {
+                (cells, bytes) = (cells + batch.rows * batch.columns.len(), bytes + batch.size_bytes());
+                wave.extend((batch.rows > 0).then_some(batch));
+            }
+            if wave.is_empty() {
+                return Ok(());
+            }
+            let write = |index: usize| write(&wave[index], is_first && index == 0);
+            for text in if cells < SHARED_CELLS {
+                (0..wave.len()).map(write).collect()
+            } else {
+                session.write_each(wave.len(), &write)?
+            } {
+                if self.bytes.is_empty() {
+                    self.bytes = text
+                } else {
+                    self.bytes.extend_from_slice(&text)
+                }
+                self.send_if_full()?;
+            }
+            is_first = false;
+        }
     }
 
     pub fn push(&mut self, text: &str) {

@@ -14,6 +14,7 @@ mod leaders;
 mod masks;
 mod predicate;
 mod ranges;
+mod read_ahead;
 mod rows;
 mod selection;
 mod shared_ids;
@@ -28,6 +29,7 @@ use ogham_types::time::Interval;
 use ogham_types::{Cancel, Column};
 
 pub use grouping::{Grouped, Grouping};
+pub use read_ahead::ReadAhead;
 pub use rows::{RowLimit, RowScan, TimeOrder};
 pub use shared_ids::{SharedIdCache, Vocabulary};
 pub use time::split_time_filter;

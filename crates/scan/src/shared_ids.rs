@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use arrow::array::{Array, StringArray};
 use hashbrown::HashMap;
-use ogham_segment::{ColumnReader, NULL_ID, Segment, Strings};
+use ogham_segment::{NULL_ID, Strings};
 use ogham_types::{Budget, Claim, Interner, Result};
 use parking_lot::{Mutex, RwLock};
 
@@ -81,6 +81,7 @@ impl SharedIds {
 pub struct SharedIdCache {
     budget: Budget,
     columns: Mutex<HashMap<(String, String), Cached>>,
+    announced: Mutex<HashMap<(String, String), i64>>,
 }
 
 #[derive(Default)]
@@ -88,8 +89,6 @@ struct Cached {
     generation: i64,
     ids: Arc<SharedIds>,
     claim: Option<Claim>,
-    /// Whether [`Vocabulary::unread_columns`] has named it.
-    is_announced: bool,
 }
 
 /// One datasource's part of the cache.
@@ -103,7 +102,7 @@ pub struct Vocabulary {
 
 impl SharedIdCache {
     pub fn new(budget: Budget) -> Self {
-        Self { budget, columns: Mutex::default() }
+        Self { budget, columns: Mutex::default(), announced: Mutex::default() }
     }
 }
 
@@ -117,32 +116,18 @@ impl Vocabulary {
         cached.ids.clone()
     }
 
-    /// Those of the columns that have ids worth completing in the background. Each is named once.
-    pub fn unread_columns(&self, names: impl Iterator<Item = String>) -> Vec<String> {
-        const MANY_IDS: usize = 50_000;
-        let mut columns = self.cache.columns.lock();
-        let is_due = |cached: &mut Cached| {
-            !cached.is_announced
-                && cached.ids.id_count() >= MANY_IDS
-                && !std::mem::replace(&mut cached.is_announced, true)
-        };
-        names.filter(|name| columns.get_mut(&(self.datasource.clone(), name.clone())).is_some_and(is_due)).collect()
+    /// A column's ids, if it has any.
+    pub(crate) fn known(&self, column: &str) -> Option<Arc<SharedIds>> {
+        self.cache.columns.lock().get(&(self.datasource.clone(), column.to_owned())).map(|cached| cached.ids.clone())
     }
 
-    /// Gives ids to a segment's strings before any query needs them. False once the budget is half spent.
-    pub fn read_ahead(&self, column: &str, segment: &Segment) -> Result<bool> {
-        let ids = self
-            .cache
-            .columns
-            .lock()
-            .get(&(self.datasource.clone(), column.to_owned()))
-            .map(|cached| cached.ids.clone());
-        let Some(ids) = ids.filter(|_| self.cache.budget.is_half_free()) else { return Ok(false) };
-        if let Some(ColumnReader::Strings(strings)) = segment.column(column)? {
-            ids.map_of(segment.name(), strings)?;
-            self.settle(column, &ids);
-        }
-        Ok(true)
+    /// True the first time that it is asked about something of this generation.
+    pub(crate) fn is_news(&self, what: String) -> bool {
+        self.cache.announced.lock().insert((self.datasource.clone(), what), self.generation) != Some(self.generation)
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        self.cache.budget.is_half_free()
     }
 
     /// Charges a column's ids to the budget. To make room the other columns are let go, and at last this one.

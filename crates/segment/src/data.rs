@@ -170,7 +170,6 @@ struct StringsJoiner {
 
 impl StringsJoiner {
     fn push(&mut self, data: &StringData) {
-        const UNSEEN: u32 = u32::MAX;
         let start = self.ids.len() as u32;
         if data.ids.len() > data.rows() || self.offsets.is_some() {
             let offsets = self.offsets.get_or_insert_with(|| (0..=start).collect());
@@ -179,15 +178,17 @@ impl StringsJoiner {
                 None => offsets.extend(start + 1..=start + data.ids.len() as u32),
             }
         }
-        let mut new_ids = vec![UNSEEN; data.id_count()];
+        // Only the entries that are used are looked at, once each.
+        let mut new_ids = vec![NULL_ID; data.id_count()];
+        data.ids.iter().for_each(|&id| new_ids[id as usize] = 1);
         new_ids[NULL_ID as usize] = NULL_ID;
-        self.ids.extend(data.ids.iter().map(|&id| {
-            let new_id = &mut new_ids[id as usize];
-            if *new_id == UNSEEN {
-                *new_id = self.interner.intern(data.entries.value(id as usize)) + 1;
-            }
-            *new_id
-        }));
+        let used: Vec<usize> =
+            BooleanBuffer::collect_bool(new_ids.len(), |id| new_ids[id] == 1).set_indices().collect();
+        let mut ids = used.iter();
+        self.interner.intern_all(used.iter().map(|&id| Some(data.entries.value(id))), |new_id| {
+            ids.next().zip(new_id).into_iter().for_each(|(&id, new_id)| new_ids[id] = new_id + 1)
+        });
+        self.ids.extend(data.ids.iter().map(|&id| new_ids[id as usize]));
     }
 
     fn finish(mut self) -> Result<StringData> {
@@ -251,6 +252,10 @@ fn sorted_order(strings: &StringArray) -> Vec<u32> {
             *key = u64::from_be_bytes(
                 rest.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|i| *rest.get(i).unwrap_or(&0))),
             );
+        }
+        if run.iter().all(|&(key, _)| key == run[0].0) {
+            pending.push((start..start + run.len(), depth + 8));
+            continue;
         }
         run.sort_unstable_by_key(|&(key, _)| key);
         for ties in run.chunk_by(|a, b| a.0 == b.0) {

@@ -75,6 +75,10 @@ impl Dictionary {
         Ok(entries)
     }
 
+    pub fn is_decoded(&self) -> bool {
+        self.decoded.get().is_some()
+    }
+
     /// As [`Self::entries`], for a caller that will not ask again.
     pub fn entries_once(&self) -> Result<StringArray> {
         self.decoded.get().map_or_else(|| self.decode(0..self.id_count() as u32), |(entries, _)| Ok(entries.clone()))

@@ -14,6 +14,7 @@ use crate::packed::{BLOCK_ROWS, field};
 const RARE_RATIO: usize = 512;
 /// The index may take one byte for this many bytes of ids.
 const SIZE_RATIO: usize = 8;
+const FEW_IDS: usize = 16;
 const ENTRY_BYTES: usize = 8;
 
 #[derive(Debug)]
@@ -26,7 +27,8 @@ pub(crate) struct Index {
 impl Index {
     pub fn encode(data: &StringData, ids_bytes: usize) -> Option<Vec<u8>> {
         let rows = data.rows();
-        if rows <= BLOCK_ROWS {
+        // Among so few values a scan takes a few bits for each row, and no index is much quicker.
+        if rows <= BLOCK_ROWS || data.id_count() <= FEW_IDS {
             return None;
         }
         let mut counts = vec![0_usize; data.id_count()];
@@ -44,10 +46,15 @@ impl Index {
             return None;
         }
 
-        let mut bitmaps = vec![Bitmap::new(); rare.len()];
-        for row in 0..rows {
-            for id in data.row(row).iter().filter(|&&id| counts[id as usize] <= most) {
-                bitmaps[rare.binary_search(id).expect("the id is rare")].add(row as u32);
+        let (mut bitmaps, mut places) = (vec![Bitmap::new(); rare.len()], vec![usize::MAX; counts.len()]);
+        rare.iter().enumerate().for_each(|(place, &id)| places[id as usize] = place);
+        let mut row = 0;
+        for (value, &id) in data.ids.iter().enumerate() {
+            if let Some(bitmap) = bitmaps.get_mut(places[id as usize]) {
+                row = data.offsets.as_ref().map_or(value, |ends| {
+                    row + ends[row + 1..].iter().take_while(|&&end| end as usize <= value).count()
+                });
+                bitmap.add(row as u32);
             }
         }
         let (mut out, mut serialized) = ((rare.len() as u32).to_le_bytes().to_vec(), Vec::new());

@@ -280,9 +280,7 @@ impl Packed {
                 (Some(codes), Rows::Range(rows)) => {
                     out.extend(codes[rows.start % BLOCK_ROWS..][..rows.len()].iter().map(|&code| value(code)));
                 }
-                (Some(codes), Rows::At(rows)) => {
-                    out.extend(rows.iter().map(|&row| value(codes[row as usize % BLOCK_ROWS])))
-                }
+                (Some(codes), Rows::At(rows)) => out.extend(picked(codes, rows).iter().map(|&code| value(code))),
             }
         }
         unpacked.put_back();
@@ -356,11 +354,17 @@ impl Unpacked {
     }
 }
 
+/// Kept apart from its callers, since plain loads are quicker than the gather instructions that they would get.
+#[inline(never)]
+fn picked(codes: &[u32; BLOCK_ROWS], rows: &[u32]) -> Vec<u32> {
+    rows.iter().map(|&row| codes[row as usize % BLOCK_ROWS]).collect()
+}
+
 #[multiversion(targets = "simd")]
 fn sum_codes(codes: &[u32; BLOCK_ROWS], rows: &Rows) -> u64 {
     match rows {
         Rows::Range(rows) => codes[rows.start % BLOCK_ROWS..][..rows.len()].iter().map(|&code| u64::from(code)).sum(),
-        Rows::At(rows) => rows.iter().map(|&row| u64::from(codes[row as usize % BLOCK_ROWS])).sum(),
+        Rows::At(rows) => picked(codes, rows).iter().map(|&code| u64::from(code)).sum(),
     }
 }
 
@@ -376,7 +380,11 @@ fn read_above(packed: &Packed, base: i64, rows: &Rows) -> Vec<u32> {
 
 #[multiversion(targets = "simd")]
 fn bounds<T: Copy + Ord + Into<i64>>(values: &[T]) -> (i64, i64) {
-    let (min, max) = values.iter().fold((values[0], values[0]), |(min, max), &value| (min.min(value), max.max(value)));
+    let (mut min, mut max) = (values[0], values[0]);
+    for &value in values {
+        min = if value < min { value } else { min };
+        max = if value > max { value } else { max };
+    }
     (min.into(), max.into())
 }
 

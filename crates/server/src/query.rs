@@ -3,9 +3,7 @@
 //! A small result goes out whole, so its failure is a proper error reply. A large one is streamed, and a failure
 //! then aborts the transfer, so that no client takes a part for the whole.
 
-use std::cell::Cell;
 use std::collections::HashMap;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -25,27 +23,25 @@ use ogham_types::{Cancel, Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use serde_json::{Map, Value as Json};
 use tokio::runtime::Handle;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::mpsc;
 
 use crate::coordinator::has_parameter;
 use crate::error::{ApiError, ApiResult, read_body};
+use crate::lanes::{Lanes, Turn};
+use crate::query_threads::QueryThreads;
 use crate::{App, Shared};
 
 pub(crate) const MAX_QUERY_BYTES: usize = 16 << 20;
-/// Running, waiting, or still sending. Below the runtime's 512 blocking threads, which ingestion needs too.
+/// Running, waiting, or still sending.
 const MAX_OPEN_QUERIES: usize = 400;
-/// Queries over few rows have a lane of their own, so that they never queue behind large scans.
+/// While memory is short, a query over more rows than this takes none until it has a place in the heavy lane.
 const LIGHT_ROWS: usize = 250_000;
-const LIGHT_PER_CORE: usize = 4;
-const HEAVY_PER_CORE: usize = 2;
-const PAUSE_WHILE_WAITING: Duration = Duration::from_millis(100);
 const STALLED_CLIENT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Queries {
     default_context: Map<String, Json>,
-    /// Where every query starts.
-    light: Arc<Semaphore>,
-    heavy: Arc<Semaphore>,
+    lanes: Arc<Lanes>,
+    threads: QueryThreads,
     /// By a number of ours, since clients choose ids and may repeat them.
     open: Mutex<HashMap<u64, (String, Cancel)>>,
     next_number: AtomicU64,
@@ -83,8 +79,8 @@ impl Queries {
             .map_err(|error| error.within("--query-context"))?;
         Ok(Self {
             default_context,
-            light: Arc::new(Semaphore::new(cores * LIGHT_PER_CORE)),
-            heavy: Arc::new(Semaphore::new(cores * HEAVY_PER_CORE)),
+            lanes: Lanes::new(cores),
+            threads: QueryThreads::default(),
             open: Mutex::default(),
             next_number: AtomicU64::new(0),
         })
@@ -158,23 +154,33 @@ async fn answer(app: Arc<App>, language: Language, mut request: Json, is_pretty:
         context.timeout.map_or_else(Cancel::default, |timeout| Cancel::default().with_timeout(arrived, timeout));
     let open = Open::new(&app, &id, &cancel)?;
     let (sender, mut messages) = mpsc::channel(2);
-    let turn = app.queries.light.clone().acquire_owned();
-    let turn = tokio::time::timeout(context.timeout.unwrap_or(Duration::MAX), turn).await;
-    tokio::task::spawn_blocking(move || {
-        let turn = Rc::new(Cell::new(turn.ok().and_then(Result::ok)));
-        let admit = admission(app.queries.heavy.clone(), turn.clone(), cancel.clone());
+    let priority = settings.optional("priority", Node::long)?.unwrap_or(0);
+    let is_low = priority < 0 || settings.json["lane"] == "low";
+    let (permit, owner) = (app.queries.lanes.enter(context.timeout).await, app.clone());
+    owner.queries.threads.run(Box::new(move |offer_thread| {
+        let turn = Turn::new(app.queries.lanes.clone(), permit, priority, cancel.clone());
+        let (paced, admitted, engine) = (turn.clone(), turn.clone(), app.engine.clone());
+        let admit: Admit = Box::new(move |work| match is_low || work.rows > LIGHT_ROWS && engine.is_memory_short() {
+            true => admitted.become_heavy(),
+            false => Ok(()),
+        });
         let mut send = |part| {
             // From here on the client sets the pace, so the query no longer holds up others.
-            turn.set(None);
+            turn.leave();
             let sent = Handle::current().block_on(sender.send_timeout(Message::Part(part), STALLED_CLIENT));
             sent.map_err(|_| Error::new(ErrorKind::Cancelled, "the client stopped reading"))
         };
-        let mut out = Output::new(&mut send);
+        let (mut out, cancel) = (Output::new(&mut send), cancel.with_pace(move || paced.pace()));
         let outcome = cancel
             .check()
             .and_then(|()| run(&app.engine.session(&context, cancel, admit), language, &request, &context, &mut out));
+        turn.leave();
+        // Sending a last part after others may wait for the client, and the next query must not.
+        if !turn.has_given_way() && sender.capacity() > 0 {
+            offer_thread();
+        }
         drop(sender.blocking_send(outcome.map_or_else(Message::Failed, |()| Message::Last(out.bytes))));
-    });
+    }))?;
 
     let body = match messages.recv().await {
         None => return Ok((id_headers(headers), ApiError::bug()).into_response()),
@@ -184,27 +190,6 @@ async fn answer(app: Arc<App>, language: Language, mut request: Json, is_pretty:
         Some(Message::Part(first)) => streamed(first, messages, open),
     };
     Ok((headers, Response::new(body)).into_response())
-}
-
-/// Moves a query to the heavy lane once it turns out to belong there.
-fn admission(heavy: Arc<Semaphore>, turn: Rc<Cell<Option<OwnedSemaphorePermit>>>, cancel: Cancel) -> Admit {
-    let has_moved = Cell::new(false);
-    Box::new(move |work| {
-        if work.rows <= LIGHT_ROWS || has_moved.replace(true) {
-            return Ok(());
-        }
-        turn.set(None);
-        let mut waiting = std::pin::pin!(heavy.clone().acquire_owned());
-        loop {
-            cancel.check()?;
-            if let Ok(permit) =
-                Handle::current().block_on(async { tokio::time::timeout(PAUSE_WHILE_WAITING, &mut waiting).await })
-            {
-                turn.set(permit.ok());
-                return Ok(());
-            }
-        }
-    })
 }
 
 fn run(

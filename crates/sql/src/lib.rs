@@ -106,6 +106,6 @@ impl<'a> SqlRequest<'a> {
                 (purpose == Purpose::Analyze).then_some(started),
             )?;
         }
-        self.format.write(&relation.columns(), session.run(&relation.plan)?, context, out)
+        self.format.write(&relation.columns(), session.run(&relation.plan)?, session, context, out)
     }
 }

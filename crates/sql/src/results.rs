@@ -1,6 +1,6 @@
 //! Druid's result formats. Each ends with a blank line or a bracket, by which a client can tell that it is whole.
 
-use ogham_plan::{Batches, Output, QueryContext};
+use ogham_plan::{Batches, Output, QueryContext, Session};
 use ogham_types::json::Node;
 use ogham_types::json_writer::{CellWriter, ObjectWriter, write_array, write_string};
 use ogham_types::{Column, Result, Type};
@@ -53,22 +53,24 @@ impl ResultFormat {
         self,
         columns: &[Column],
         batches: Batches,
+        session: &dyn Session,
         context: &QueryContext,
         out: &mut Output,
     ) -> Result<()> {
         let (zone, stringifies_arrays) =
             (&context.environment.zone, context.stringifies_arrays || self.shape == Shape::Csv);
         let objects = ObjectWriter::new(columns.iter().map(|column| column.name.as_str()));
-        let mut rows = RowWriter { format: self, objects, width: columns.len(), is_first: true };
+        let mut rows = RowWriter { format: self, objects: &objects, width: columns.len(), is_first: true };
         out.push(if self.is_one_row_per_line { "" } else { "[" });
         if self.has_header {
-            self.write_header(columns, &mut rows, out);
+            self.write_header(columns, &mut rows, &mut out.bytes);
         }
         let is_plain = columns
             .iter()
             .all(|column| !column.ty.is_nested() && column.ty != Type::MultiString && column.ty.sketch().is_none());
-        for batch in batches {
-            let batch = batch?;
+        out.write_batches(batches, session, |batch, is_first| {
+            let mut rows = RowWriter { is_first: is_first && !self.has_header, ..rows };
+            let mut text = Vec::with_capacity(batch.rows * columns.len() * 16);
             let cells: Vec<_> = batch
                 .columns
                 .iter()
@@ -77,7 +79,7 @@ impl ResultFormat {
                 .collect();
             for row in 0..batch.rows {
                 rows.write(
-                    out,
+                    &mut text,
                     #[inline(always)]
                     |column, bytes| {
                         if is_plain {
@@ -97,14 +99,14 @@ impl ResultFormat {
                         }
                     },
                 );
-                out.send_if_full()?;
             }
-        }
+            text
+        })?;
         out.push(if self.is_one_row_per_line { "\n" } else { "]\n" });
         Ok(())
     }
 
-    fn write_header(self, columns: &[Column], rows: &mut RowWriter, out: &mut Output) {
+    fn write_header(self, columns: &[Column], rows: &mut RowWriter, out: &mut Vec<u8>) {
         type Describe = fn(Type) -> String;
         let kinds: [(bool, &str, Describe); 2] =
             [(self.has_native_types, "type", Type::native_name), (self.has_sql_types, "sqlType", Type::sql_name)];
@@ -123,34 +125,35 @@ impl ResultFormat {
     }
 }
 
-struct RowWriter {
+#[derive(Clone, Copy)]
+struct RowWriter<'a> {
     format: ResultFormat,
-    objects: ObjectWriter,
+    objects: &'a ObjectWriter,
     width: usize,
     is_first: bool,
 }
 
-impl RowWriter {
+impl RowWriter<'_> {
     /// `write_json` writes the cell of a column as JSON.
     #[inline]
-    fn write(&mut self, out: &mut Output, mut write_json: impl FnMut(usize, &mut Vec<u8>)) {
-        if !self.format.is_one_row_per_line {
-            out.separate(&mut self.is_first);
+    fn write(&mut self, out: &mut Vec<u8>, mut write_json: impl FnMut(usize, &mut Vec<u8>)) {
+        if !self.format.is_one_row_per_line && !std::mem::take(&mut self.is_first) {
+            out.push(b',');
         }
         match self.format.shape {
-            Shape::Object => self.objects.write(&mut out.bytes, write_json),
-            Shape::Array => write_array(0..self.width, &mut out.bytes, write_json),
+            Shape::Object => self.objects.write(out, write_json),
+            Shape::Array => write_array(0..self.width, out, write_json),
             Shape::Csv => {
                 for column in 0..self.width {
-                    out.push(if column == 0 { "" } else { "," });
-                    let start = out.bytes.len();
-                    write_json(column, &mut out.bytes);
-                    json_to_csv(&mut out.bytes, start);
+                    out.extend((column > 0).then_some(b','));
+                    let start = out.len();
+                    write_json(column, out);
+                    json_to_csv(out, start);
                 }
             }
         }
         if self.format.is_one_row_per_line {
-            out.bytes.push(b'\n');
+            out.push(b'\n');
         }
     }
 }

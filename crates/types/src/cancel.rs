@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use crate::{Error, ErrorKind, Result};
 
 /// A flag and a deadline, shared by the threads of one query or task, which check it between units of work.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Cancel {
     cancelled: Arc<AtomicBool>,
     deadline: Option<(Instant, Duration)>,
+    pace: Option<Arc<dyn Fn() -> Result<()> + Send + Sync>>,
 }
 
 impl Cancel {
@@ -18,6 +19,11 @@ impl Cancel {
     pub fn with_timeout(mut self, start: Instant, timeout: Duration) -> Self {
         self.deadline = start.checked_add(timeout).map(|deadline| (deadline, timeout));
         self
+    }
+
+    /// Has each check call `pace`, which may hold the work back.
+    pub fn with_pace(self, pace: impl Fn() -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { pace: Some(Arc::new(pace)), ..self }
     }
 
     pub fn cancel(&self) {
@@ -33,7 +39,7 @@ impl Cancel {
                 ErrorKind::Timeout,
                 format!("the query ran past its {} ms; raise `timeout` in its context", timeout.as_millis()),
             )),
-            _ => Ok(()),
+            _ => self.pace.as_ref().map_or(Ok(()), |pace| pace()),
         }
     }
 }

@@ -23,10 +23,18 @@ pub struct Interner {
 }
 
 impl Interner {
-    #[inline]
+    #[inline(always)]
     pub fn intern(&mut self, value: &str) -> u32 {
         self.reserve(1);
         self.insert(value, self.hash(value))
+    }
+
+    /// Gives a string a new number without looking for it, which may be quicker where few repeat.
+    #[inline(always)]
+    pub fn append(&mut self, value: &str) -> u32 {
+        self.text.push_str(value);
+        self.ends.push(self.text.len());
+        self.ends.len() as u32 - 1
     }
 
     /// Hands over the number of each value that is not null. It is quicker than one at a time once the strings are many.
@@ -71,15 +79,15 @@ impl Interner {
         loop {
             match self.slots[slot] {
                 (EMPTY, _) => break,
-                (id, known) if known == hash && self.text.as_bytes()[span(&self.ends, id)] == *value.as_bytes() => {
+                (id, known)
+                    if known == hash && are_same(&self.text.as_bytes()[span(&self.ends, id)], value.as_bytes()) =>
+                {
                     return id;
                 }
                 _ => slot = (slot + 1) & last,
             }
         }
-        self.slots[slot] = (self.ends.len() as u32, hash);
-        self.text.push_str(value);
-        self.ends.push(self.text.len());
+        self.slots[slot] = (self.append(value), hash);
         self.slots[slot].0
     }
 
@@ -146,6 +154,18 @@ impl Interner {
         }
         let offsets: Vec<i32> = std::iter::once(0).chain(self.ends.iter().map(|&end| end as i32)).collect();
         Ok(StringArray::new(OffsetBuffer::new(offsets.into()), self.text.into_bytes().into(), None))
+    }
+}
+
+/// For short texts, quicker than the call that `==` makes.
+#[inline(always)]
+pub fn are_same(a: &[u8], b: &[u8]) -> bool {
+    match a.len() {
+        len if len != b.len() => false,
+        len @ 1..4 => (a[0] == b[0]) & (a[len / 2] == b[len / 2]) & (a[len - 1] == b[len - 1]),
+        4..8 => (a.first_chunk::<4>() == b.first_chunk()) & (a.last_chunk::<4>() == b.last_chunk()),
+        8..=16 => (a.first_chunk::<8>() == b.first_chunk()) & (a.last_chunk::<8>() == b.last_chunk()),
+        _ => a == b,
     }
 }
 

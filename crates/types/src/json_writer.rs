@@ -70,11 +70,17 @@ impl<'a> CellWriter<'a> {
         match &self.cells {
             _ if self.nulls.is_some_and(|nulls| nulls.is_null(row)) => out.extend_from_slice(b"null"),
             Cells::Long(values) => write_long(values[row], out),
-            Cells::Time(values, times) => in_quotes(out, |out| times.write(values[row], out)),
-            Cells::Double(values) if values[row].is_finite() => write_java(values[row], out),
-            Cells::PlainString(offsets, text) => in_quotes(out, |out| {
-                append(&text[offsets[row] as usize..], (offsets[row + 1] - offsets[row]) as usize, out)
-            }),
+            Cells::Time(values, times) => in_quotes(
+                out,
+                #[inline(always)]
+                |out| times.write(values[row], out),
+            ),
+            Cells::Double(values) if values[row].is_finite() => write_double(values[row], out),
+            Cells::PlainString(offsets, text) => in_quotes(
+                out,
+                #[inline(always)]
+                |out| append(&text[offsets[row] as usize..], (offsets[row + 1] - offsets[row]) as usize, out),
+            ),
             _ => self.write_uncommon(row, out),
         }
     }
@@ -126,20 +132,44 @@ fn append(bytes: &[u8], len: usize, out: &mut Vec<u8>) {
     }
 }
 
-/// Up to eight digits are worked out side by side in one word, with no branch on how many they are.
+/// The eight digits of a number, one to a byte, worked out side by side.
+#[inline(always)]
+fn eight_digits(value: u64) -> u64 {
+    let fours = (value / 10_000) | (value % 10_000) << 32;
+    let hundreds = ((fours * 10_486) >> 20) & 0x7f_0000_007f;
+    let twos = hundreds | (fours - hundreds * 100) << 16;
+    let tens = ((twos * 103) >> 10) & 0x000f_000f_000f_000f;
+    tens | (twos - tens * 10) << 8
+}
+
+#[inline(always)]
+fn write_digits(digits: u64, left_out: u32, out: &mut Vec<u8>) {
+    out.extend_from_slice(&(digits | 0x3030_3030_3030_3030).to_le_bytes());
+    out.truncate(out.len() - left_out as usize);
+}
+
 #[inline(always)]
 fn write_long(value: i64, out: &mut Vec<u8>) {
     let Ok(value @ ..100_000_000) = u64::try_from(value) else {
         return out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
     };
-    let fours = (value / 10_000) | (value % 10_000) << 32;
-    let hundreds = ((fours * 10_486) >> 20) & 0x7f_0000_007f;
-    let twos = hundreds | (fours - hundreds * 100) << 16;
-    let tens = ((twos * 103) >> 10) & 0x000f_000f_000f_000f;
-    let digits = tens | (twos - tens * 10) << 8;
+    let digits = eight_digits(value);
     let zeros = (digits.trailing_zeros() / 8).min(7);
-    out.extend_from_slice(&((digits | 0x3030_3030_3030_3030) >> (zeros * 8)).to_le_bytes());
-    out.truncate(out.len() - zeros as usize);
+    write_digits(digits >> (zeros * 8), zeros, out);
+}
+
+/// A decimal of up to 15 digits that reads back as the value is the shortest that does.
+#[inline(always)]
+fn write_double(value: f64, out: &mut Vec<u8>) {
+    const SCALE: i64 = 100_000_000;
+    let scaled = (value * SCALE as f64 + 0.5) as i64;
+    if !(1e-3..1e7).contains(&value) || scaled as f64 / SCALE as f64 != value {
+        return write_java(value, out);
+    }
+    write_long(scaled / SCALE, out);
+    out.push(b'.');
+    let digits = eight_digits((scaled % SCALE) as u64);
+    write_digits(digits, (digits.leading_zeros() / 8).min(7), out);
 }
 
 /// Writes times, which often share their second with the one before.
@@ -256,6 +286,17 @@ mod tests {
         let values: Vec<i64> =
             (-20..20_000).chain((0..110_000_000).step_by(9973)).chain([99_999_999, i64::MIN]).collect();
         assert_eq!(written(&values, Type::Long, &Zone::UTC), Vec::from_iter(values.iter().map(i64::to_string)));
+    }
+
+    #[test]
+    fn doubles_are_written_as_java_prints_them() {
+        let decimals =
+            (0..30_000).flat_map(|digits| [1e0, 1e3, 1e6, 1e8, 3e0].map(|scale| f64::from(digits * 337) / scale));
+        for value in decimals.chain([9_999_999.999_999_99, -1.5]) {
+            let mut out = Vec::new();
+            write_double(value, &mut out);
+            assert_eq!(out, crate::number::java_text(value).as_bytes());
+        }
     }
 
     #[test]

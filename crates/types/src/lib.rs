@@ -16,6 +16,7 @@ mod prefetch;
 mod schema;
 mod sketch;
 mod suggest;
+pub mod threads;
 pub mod time;
 mod value;
 
@@ -24,7 +25,7 @@ pub use budget::{Budget, Claim};
 pub use cancel::Cancel;
 pub use error::{Error, ErrorKind, Place, Result, quoted};
 pub use fail_point::fail_point;
-pub use interner::Interner;
+pub use interner::{Interner, are_same};
 pub use json_path::{JsonPath, PathStep};
 pub use lookups::{LookupTable, Lookups};
 pub use prefetch::prefetch;

@@ -33,6 +33,41 @@ pub fn parse_double(text: &str) -> Option<f64> {
     (is_spelled || matches!(text.trim_start_matches(['+', '-']), "NaN" | "Infinity")).then_some(value)
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Number {
+    Long(i64),
+    Double(f64),
+}
+
+impl Number {
+    pub fn double(self) -> f64 {
+        match self {
+            Self::Long(value) => value as f64,
+            Self::Double(value) => value,
+        }
+    }
+}
+
+/// Reads the commonest numbers quickly: a few digits, with or without a point, and with no sign or leading zero.
+/// Returns what follows too, which may be an exponent.
+#[inline(always)]
+pub fn read_plain(text: &[u8]) -> Option<(Number, &[u8])> {
+    const POWERS: [f64; 15] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14];
+    let mut value = 0_i64;
+    let mut digits = |text: &[u8]| {
+        let add = |byte: &&u8| value = value.wrapping_mul(10).wrapping_add((**byte - b'0').into());
+        text.iter().take(19).take_while(|byte| byte.is_ascii_digit()).inspect(add).count()
+    };
+    let whole = digits(text);
+    if !(1..=18).contains(&whole) || (whole > 1 && text[0] == b'0') {
+        return None;
+    }
+    let [b'.', fraction @ ..] = &text[whole..] else { return Some((Number::Long(value), &text[whole..])) };
+    let places = digits(fraction);
+    // Both sides of the division are exact, so it rounds as reading the text would.
+    (places > 0 && whole + places <= 15).then(|| (Number::Double(value as f64 / POWERS[places]), &fraction[places..]))
+}
+
 /// Reads an integer, or a decimal number with its fraction dropped.
 pub fn parse_long(text: &str) -> Option<i64> {
     text.parse().ok().or_else(|| truncate(parse_double(text)?))
@@ -86,6 +121,19 @@ mod tests {
             assert_eq!(java_text(value), text);
         }
         assert_eq!(java_text(0.1_f32), "0.1");
+    }
+
+    #[test]
+    fn plain_numbers_read_as_the_general_parser_reads_them() {
+        for text in
+            (0..200_000_u64).map(|n| format!("{}.{:0width$}", n % 977, n * 7919 % 1_000_003, width = n as usize % 13))
+        {
+            assert_eq!(read_plain(text.as_bytes()), Some((Number::Double(text.parse().unwrap()), &[][..])));
+        }
+        assert_eq!(read_plain(b"120e3"), Some((Number::Long(120), &b"e3"[..])));
+        for text in ["", "-1", "01", "1.", ".5", "0.1234567890123456", "9999999999999999999"] {
+            assert_eq!(read_plain(text.as_bytes()), None, "{text}");
+        }
     }
 
     #[test]

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use ogham_catalog::{Commit, CommitKind, MergeRule};
 use ogham_types::json::Node;
+use ogham_types::threads::{Yielding, give_way};
 use ogham_types::time::{Granularity, Interval, now_ms};
 use ogham_types::{Column, Error, ErrorKind, Result};
 
@@ -25,7 +26,6 @@ const PAUSE: Duration = Duration::from_millis(100);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 const HOUSEKEEPING_PERIOD: Duration = Duration::from_secs(20);
 const WORKING_BYTES_PER_ROW: usize = 100;
-const FILE_LANE_NICENESS: i32 = 5;
 
 pub(crate) fn start(realtime: &Arc<Realtime>) {
     let (inline, files) = (realtime.clone(), realtime.clone());
@@ -46,12 +46,7 @@ pub(crate) fn start(realtime: &Arc<Realtime>) {
         );
     });
     std::thread::spawn(move || {
-        // Only on Linux does a priority belong to one thread.
-        if cfg!(target_os = "linux")
-            && let Err(error) = rustix::process::nice(FILE_LANE_NICENESS)
-        {
-            tracing::debug!(%error, "merging at the usual priority");
-        }
+        give_way(Yielding::Heavy);
         files.merge_until_stopped(|policy| policy.files(), 1, || {});
     });
 }

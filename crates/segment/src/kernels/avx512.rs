@@ -80,19 +80,31 @@ pub unsafe fn select(packed: &[u8], width: u32, low: u32, span: u32, mask: &mut 
     }
 }
 
-#[target_feature(enable = "avx512bw,avx512vbmi")]
+#[target_feature(enable = "avx512bw,avx512vbmi2,popcnt")]
 pub fn positions(mask: &[u64], first: u32, out: &mut Vec<u32>) {
     out.reserve(mask.len() * 64);
     let mut length = out.len();
-    let mut rows = _mm512_add_epi32(
-        _mm512_set1_epi32(first as i32),
-        bytemuck::cast(std::array::from_fn::<u32, 16, _>(|i| i as u32)),
-    );
-    for &bits in bytemuck::cast_slice::<u64, u16>(mask) {
-        // SAFETY: room for 16 positions was reserved for each 16 bits, and no more than that are kept.
-        unsafe { _mm512_storeu_si512(out.as_mut_ptr().add(length).cast(), _mm512_maskz_compress_epi32(bits, rows)) };
-        length += bits.count_ones() as usize;
-        rows = _mm512_add_epi32(rows, _mm512_set1_epi32(16));
+    let (start, mut rows) = (out.as_mut_ptr(), _mm512_set1_epi32(first as i32));
+    let each_place = bytemuck::cast(std::array::from_fn::<u8, 64, _>(|place| place as u8));
+    let is_dense = mask.iter().map(|word| word.count_ones() as usize).sum::<usize>() > mask.len() * 10;
+    for &word in mask {
+        let (places, count) = (_mm512_maskz_compress_epi8(word, each_place), word.count_ones() as usize);
+        let [first, rest @ ..]: [__m128i; 4] = bytemuck::cast(places);
+        let store = |quarter: usize, places: __m128i| {
+            // SAFETY: room for 64 positions was reserved for each word, and no more than that are kept.
+            unsafe {
+                _mm512_storeu_si512(
+                    start.add(length + quarter * 16).cast(),
+                    _mm512_add_epi32(rows, _mm512_cvtepu8_epi32(places)),
+                )
+            }
+        };
+        store(0, first);
+        if is_dense || count > 16 {
+            (1..).zip(rest).for_each(|(quarter, places)| store(quarter, places));
+        }
+        length += count;
+        rows = _mm512_add_epi32(rows, _mm512_set1_epi32(64));
     }
     // SAFETY: every position up to `length` was written above.
     unsafe { out.set_len(length) };

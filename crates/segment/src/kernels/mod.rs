@@ -48,7 +48,10 @@ impl Simd {
             #[cfg(target_arch = "x86_64")]
             is_x86_feature_detected!("avx2").then_some(Level::Avx2),
             #[cfg(target_arch = "x86_64")]
-            (is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vbmi")).then_some(Level::Avx512),
+            (is_x86_feature_detected!("avx512vbmi")
+                && is_x86_feature_detected!("avx512vbmi2")
+                && is_x86_feature_detected!("popcnt"))
+            .then_some(Level::Avx512),
         ];
         levels.into_iter().flatten().map(Self).collect()
     }

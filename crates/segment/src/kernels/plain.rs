@@ -3,18 +3,22 @@
 /// Appends codes of `width` bits, and zeros up to a whole group of 64.
 pub fn pack(codes: impl ExactSizeIterator<Item = u64>, width: u32, out: &mut Vec<u8>) {
     let end = out.len() + codes.len().div_ceil(64) * 8 * width as usize;
-    out.reserve(end - out.len());
-    let (mut pending, mut pending_bits) = (0_u64, 0);
-    for code in codes {
-        pending |= code << pending_bits;
-        pending_bits += width;
-        if pending_bits >= 64 {
-            out.extend_from_slice(&pending.to_le_bytes());
-            pending_bits -= 64;
-            pending = code.checked_shr(width - pending_bits).unwrap_or(0);
+    out.reserve(end + 8 - out.len());
+    if width <= 56 {
+        // Each code is written with what is left of the last byte, so no branch asks whether a word is full.
+        let start = out.len();
+        out.resize(end + 8, 0);
+        let (bytes, mut next, mut pending, mut pending_bits) = (&mut out[..], start, 0_u64, 0);
+        for code in codes {
+            pending |= code << pending_bits;
+            bytes[next..next + 8].copy_from_slice(&pending.to_le_bytes());
+            let whole_bytes = (pending_bits + width) / 8;
+            (next, pending, pending_bits) =
+                (next + whole_bytes as usize, pending >> (whole_bytes * 8), (pending_bits + width) % 8);
         }
+        return out.truncate(end);
     }
-    out.extend_from_slice(&pending.to_le_bytes());
+    codes.for_each(|code| out.extend_from_slice(&code.to_le_bytes()));
     out.resize(end, 0);
 }
 
