@@ -35,6 +35,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // The next query is likely to need the last one's memory, and pages fresh from the system are slow to touch.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 10_000);
     match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

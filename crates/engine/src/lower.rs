@@ -15,6 +15,9 @@ use ogham_types::{Batch, Cancel, Error, Result, Type, Value};
 use crate::step::{BATCH_ROWS, Operator, Step, arrow_types};
 use crate::{Engine, grouping, sorting, windowing};
 
+/// A sort in memory cannot be cancelled, so it is kept short.
+const MAX_SORTED_BYTES: usize = 512 << 20;
+
 /// How much of a plan the scan takes on.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Fusion {
@@ -77,7 +80,13 @@ impl Lowering<'_> {
                 let count = wanted.filter(|wanted| wanted.key.is_none()).map(|wanted| wanted.count);
                 let below =
                     count.map(|count| Wanted { count, key: keys.first().cloned(), has_more_keys: keys.len() > 1 });
-                sorting::sort(self.lower_wanted(input, below)?, keys, count, types())?
+                sorting::sort(
+                    self.lower_wanted(input, below)?,
+                    keys,
+                    count,
+                    types(),
+                    (self.engine.memory_bytes / 8).min(MAX_SORTED_BYTES),
+                )
             }
             Plan::Limit { count: Some(0), .. } => Step::source("nothing", types(), |_| Ok(std::iter::empty())),
             Plan::Limit { input, offset, count } => {

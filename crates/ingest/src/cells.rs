@@ -127,29 +127,38 @@ fn to_arrays(cells: &[Cell], records: &Records, element: Type, on_bad: OnBad) ->
     Ok(ogham_types::arrays(OffsetBuffer::new(offsets.into()), elements, Some(nulls)))
 }
 
-pub(crate) fn to_strings<'a>(
-    cells: &'a [Cell],
-    records: &Records,
-    lists: ListHandling,
-    on_bad: OnBad,
-) -> Result<ColumnData> {
-    let (mut interner, mut ids) = (Interner::default(), Vec::with_capacity(cells.len()));
-    if cells.iter().all(|cell| matches!(cell, Cell::Text(_) | Cell::Null)) {
+fn to_plain_strings(cells: &[Cell], records: &Records) -> Result<StringData> {
+    let mut interner = Interner::default();
+    let (mut recent, mut is_unique) = (vec![(0, NULL_ID); (cells.len() / 4).clamp(2, 1024).next_power_of_two()], false);
+    let shift = 64 - recent.len().ilog2();
+    let id = |(position, &cell): (usize, &Cell)| {
         const SAMPLE: usize = 512;
-        let texts = |cells: &'a [Cell]| {
-            cells.iter().map(|cell| if let Cell::Text(span) = cell { Some(records.text(*span)) } else { None })
-        };
-        let (sample, rest) = cells.split_at(SAMPLE.min(cells.len()));
-        ids.extend(texts(sample).map(|text| text.map_or(NULL_ID, |text| interner.intern(text) + 1)));
-        // Building the segment finds the repeats anyway.
-        match interner.len() > SAMPLE * 7 / 8 {
-            true => ids.extend(texts(rest).map(|text| text.map_or(NULL_ID, |text| interner.append(text) + 1))),
-            false => ids.extend(texts(rest).map(|text| text.map_or(NULL_ID, |text| interner.intern(text) + 1))),
+        // Where few repeat, finding those that do is left to the building of the segment.
+        is_unique |= position == SAMPLE && interner.len() > SAMPLE * 7 / 8;
+        match cell {
+            Cell::Text(span) if is_unique => interner.append(records.text(span)) + 1,
+            Cell::Text(span) if let Some(key) = records.short_text(span) => {
+                let slot = (key as u64 ^ (key >> 64) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> shift;
+                let known = &mut recent[slot as usize];
+                if known.0 != key {
+                    *known = (key, interner.intern(records.text(span)) + 1);
+                }
+                known.1
+            }
+            _ => text(cell, records).map_or(NULL_ID, |text| interner.intern(&text) + 1),
         }
-        return StringData::new(interner, ids, None).map(ColumnData::Strings);
+    };
+    let ids = cells.iter().enumerate().map(id).collect();
+    StringData::new(interner, ids, None)
+}
+
+pub(crate) fn to_strings(cells: &[Cell], records: &Records, lists: ListHandling, on_bad: OnBad) -> Result<ColumnData> {
+    if !cells.iter().any(|cell| matches!(cell, Cell::List(_) | Cell::Nested(_))) {
+        return to_plain_strings(cells, records).map(ColumnData::Strings);
     }
+    let (mut interner, mut ids) = (Interner::default(), Vec::with_capacity(cells.len()));
     let mut id = |text: Option<&str>| text.map_or(NULL_ID, |text| interner.intern(text) + 1);
-    let mut offsets = cells.iter().any(|cell| matches!(cell, Cell::List(_) | Cell::Nested(_))).then(|| vec![0]);
+    let mut offsets = vec![0];
     let mut items = Vec::new();
     for (row, &cell) in cells.iter().enumerate() {
         match cell {
@@ -175,9 +184,9 @@ pub(crate) fn to_strings<'a>(
             }
             ids.extend(items.drain(..).map(|item| id(item.as_deref())));
         }
-        offsets.iter_mut().for_each(|offsets| offsets.push(ids.len() as u32));
+        offsets.push(ids.len() as u32);
     }
-    let offsets = offsets.filter(|_| ids.len() > cells.len());
+    let offsets = (ids.len() > cells.len()).then_some(offsets);
     StringData::new(interner, ids, offsets).map(ColumnData::Strings)
 }
 

@@ -120,6 +120,14 @@ impl Records {
         &self.text[span.start as usize..span.end as usize]
     }
 
+    /// A text of under 16 bytes as one number, which no other text has.
+    #[inline(always)]
+    pub fn short_text(&self, span: Span) -> Option<u128> {
+        let len = span.end - span.start;
+        let bytes = self.text.as_bytes().get(span.start as usize..)?.first_chunk().filter(|_| len < 16)?;
+        Some(u128::from_le_bytes(*bytes) & !(u128::MAX << (8 * len)) | u128::from(len + 1) << 120)
+    }
+
     pub fn items(&self, span: Span) -> &[Cell] {
         &self.items[span.start as usize..span.end as usize]
     }

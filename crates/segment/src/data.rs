@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, StringArray, UInt32Array};
 use arrow::buffer::{BooleanBuffer, OffsetBuffer};
 use arrow::compute;
 use arrow::datatypes::DataType;
-use ogham_types::{Error, Interner, Result, SketchKind, Type, prefetch};
+use ogham_types::{Error, Interner, Result, SketchKind, Type, prefetch, sorted_order};
 
 use crate::dictionary::NULL_ID;
 use crate::packed::Rows;
@@ -193,7 +193,7 @@ impl StringsJoiner {
 
     fn finish(mut self) -> Result<StringData> {
         let unsorted = self.interner.into_array()?;
-        let order = sorted_order(&unsorted);
+        let order = sorted_order(unsorted.len(), |position| unsorted.value(position as usize).as_bytes());
         let mut new_ids = vec![NULL_ID; order.len() + 1];
         (1..).zip(&order).for_each(|(new_id, &position)| new_ids[position as usize + 1] = new_id);
         self.ids.iter_mut().for_each(|id| *id = new_ids[*id as usize]);
@@ -234,36 +234,4 @@ pub(crate) fn take_strings(entries: &StringArray, ids: &[u32]) -> Result<StringA
     let has_nulls = entries.null_count() > 0 && ids.contains(&NULL_ID);
     let nulls = has_nulls.then(|| BooleanBuffer::collect_bool(ids.len(), |row| ids[row] != NULL_ID).into());
     Ok(StringArray::try_new(OffsetBuffer::new(offsets.into()), text.into(), nulls)?)
-}
-
-/// Sorts distinct strings eight bytes at a time, so that comparisons touch no text.
-fn sorted_order(strings: &StringArray) -> Vec<u32> {
-    let mut keyed: Vec<(u64, u32)> = (0..strings.len() as u32).map(|position| (0, position)).collect();
-    let bytes = |position: u32| strings.value(position as usize).as_bytes();
-    let mut pending = vec![(0..keyed.len(), 0)];
-    while let Some((range, depth)) = pending.pop() {
-        let (mut start, run) = (range.start, &mut keyed[range]);
-        if run.len() <= 4 || run.iter().all(|&(_, position)| bytes(position).len() <= depth) {
-            run.sort_unstable_by_key(|&(_, position)| bytes(position));
-            continue;
-        }
-        for (key, position) in run.iter_mut() {
-            let rest = bytes(*position).get(depth..).unwrap_or_default();
-            *key = u64::from_be_bytes(
-                rest.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|i| *rest.get(i).unwrap_or(&0))),
-            );
-        }
-        if run.iter().all(|&(key, _)| key == run[0].0) {
-            pending.push((start..start + run.len(), depth + 8));
-            continue;
-        }
-        run.sort_unstable_by_key(|&(key, _)| key);
-        for ties in run.chunk_by(|a, b| a.0 == b.0) {
-            if ties.len() > 1 {
-                pending.push((start..start + ties.len(), depth + 8));
-            }
-            start += ties.len();
-        }
-    }
-    keyed.into_iter().map(|(_, position)| position).collect()
 }

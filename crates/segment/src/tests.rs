@@ -112,12 +112,53 @@ proptest! {
 
 #[test]
 fn rare_values_are_indexed_and_common_ones_are_not() {
-    let value = |row: usize| if row % 9000 == 1 { "rare" } else { ["a", "b", "c"][row % 3] };
+    let value = |row: usize| if row % 9000 == 1 { "rare".into() } else { (row % 20).to_string() };
     let segment = open(write(&(Arc::new(StringArray::from_iter_values((0..20_000).map(value))) as ArrayRef))).unwrap();
     let Some(ColumnReader::Strings(column)) = segment.column("c").unwrap() else { panic!() };
     let rows = |value| column.indexed_rows([column.dictionary().search(value).unwrap().0].into_iter()).unwrap();
     assert_eq!(rows("rare"), Some(vec![1, 9001, 18_001]));
-    assert_eq!(rows("a"), None);
+    assert_eq!(rows("7"), None);
+}
+
+fn segment_of(columns: &[Vec<Option<String>>]) -> Segment {
+    let time = ColumnData::Plain(Arc::new(Int64Array::from_iter_values(0..columns[0].len() as i64)));
+    let mut bytes = Vec::new();
+    let mut writer = SegmentWriter::new(&mut bytes, &time, None).unwrap();
+    for (index, texts) in columns.iter().enumerate() {
+        let data = ColumnData::concat([ColumnData::from_array(Arc::new(StringArray::from(texts.clone())))]).unwrap();
+        writer.push(EncodedColumn::new(&index.to_string(), &data, true).unwrap()).unwrap();
+    }
+    writer.finish().unwrap();
+    let segment = open(bytes).unwrap();
+    for (index, texts) in columns.iter().enumerate() {
+        let read = segment.column(&index.to_string()).unwrap().unwrap().read(&Rows::Range(0..texts.len())).unwrap();
+        assert_eq!(read.as_string::<i32>(), &StringArray::from(texts.clone()));
+    }
+    segment
+}
+
+#[test]
+fn only_a_true_twin_shares_the_ids_of_another_column() {
+    let column = |text: &dyn Fn(usize) -> Option<usize>| {
+        Vec::from_iter((0..20_000).map(|row| Some(text(row % 2000)?.to_string())))
+    };
+    let (first, twin) = (column(&|n| n.checked_sub(1)), column(&|n| Some(n.checked_sub(1)? * 7919 % 10_007)));
+    let mut almost = twin.clone();
+    almost.swap(19_998, 19_999);
+    let segment = segment_of(&[first, twin, almost, column(&|n| (n != 5).then_some(n))]);
+    let is_shared = |meta: &ColumnMeta| matches!(meta.encoding, Encoding::Strings { translation: Some(_), .. });
+    assert_eq!(Vec::from_iter(segment.footer().columns[1..].iter().map(is_shared)), [false, true, false, false]);
+}
+
+#[test]
+fn a_large_dictionary_is_compressed_and_can_still_be_searched() {
+    let text = |n: usize| format!("{}/café/{n}/{}", n * 7919 % 10_007, "the long way round ".repeat(n % 4));
+    let texts = Vec::from_iter((0..30_000).map(|n| Some(text(n))));
+    let segment = segment_of(std::slice::from_ref(&texts));
+    assert!(segment.dictionary_bytes("0") < texts.iter().flatten().map(String::len).sum::<usize>() / 2);
+    let Some(ColumnReader::Strings(column)) = segment.column("0").unwrap() else { panic!() };
+    let (id, is_found) = column.dictionary().search(&text(12_345)).unwrap();
+    assert_eq!((column.dictionary().take(&[id]).unwrap().value(0), is_found), (&*text(12_345), true));
 }
 
 #[test]

@@ -44,6 +44,10 @@ fn raise(registers: &mut [u8], coupon: u32) {
 }
 
 fn parse(bytes: &[u8]) -> Result<HllSketch> {
+    // The library adds the least register to the others without a check.
+    if let [10, _, _, _, _, _, least @ 64..=u8::MAX, ..] = bytes {
+        return Err(malformed(SketchKind::Hll, format_args!("no register can be {least}")));
+    }
     HllSketch::deserialize(bytes).map_err(|error| malformed(SketchKind::Hll, error))
 }
 

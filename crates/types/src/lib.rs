@@ -15,6 +15,7 @@ pub mod number;
 mod prefetch;
 mod schema;
 mod sketch;
+mod sorting;
 mod suggest;
 pub mod threads;
 pub mod time;
@@ -31,6 +32,7 @@ pub use lookups::{LookupTable, Lookups};
 pub use prefetch::prefetch;
 pub use schema::{Column, TIME_COLUMN, Type};
 pub use sketch::SketchKind;
+pub use sorting::sorted_order;
 pub use suggest::{did_you_mean, nearest};
 pub use value::{Value, arrays};
 

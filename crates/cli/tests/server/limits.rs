@@ -42,7 +42,7 @@ fn explain_analyze_tells_what_was_pruned_and_read() {
 #[test]
 fn a_failure_after_the_first_rows_aborts_the_transfer() {
     let server = Server::start(&[]);
-    let row = |n: i64| json!({"ts": n, "n": 59_999 - n, "pad": "x".repeat(50)});
+    let row = |n: i64| json!({"ts": n, "n": 59_999 - n, "pad": "x".repeat(250)});
     server
         .load(&task("t", &lines((0..60_000).map(row)), json!({"tuningConfig": {"maxRowsPerSegment": 20_000}})))
         .unwrap();

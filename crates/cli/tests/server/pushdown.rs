@@ -80,7 +80,15 @@ impl Generator {
             1 => "real - small".into(),
             2 => format!("CASE WHEN {} THEN small ELSE 100 END", self.test(0)),
             3 => self
-                .pick(&["LENGTH(many)", "CAST(digits AS BIGINT)", "CASE WHEN small <> 0 THEN 60 / small END"])
+                .pick(&[
+                    "LENGTH(many)",
+                    "CAST(digits AS BIGINT)",
+                    "CASE WHEN small <> 0 THEN 60 / small END",
+                    "MV_LENGTH(tags)",
+                    "small / 4 - MOD(wide, 3)",
+                    "FLOOR(real / 7)",
+                    "CASE WHEN real > 9 THEN 1 WHEN few = 'f1' THEN 2 END",
+                ])
                 .into(),
             _ => self.pick(&["small", "wide", "real", "single"]).into(),
         }
@@ -99,6 +107,8 @@ impl Generator {
             "tags || few",
             "COALESCE(few, 'f1')",
             "UPPER(tags)",
+            "CASE WHEN small > 5 THEN few WHEN small <> 0 AND 9 / small > 2 THEN 'm1' ELSE LOWER(many) END",
+            "'t' || CAST(small AS VARCHAR)",
             "CAST(digits AS VARCHAR)",
         ])
         .into()
@@ -140,8 +150,16 @@ impl Generator {
                 self.pick(&["small", "real", "wide"]),
                 (0..self.0.u8(1..30)).map(|_| literal(&mut self.0)).collect::<Vec<_>>().join(", ")
             ),
+            6 if self.0.bool() => self
+                .pick(&[
+                    "MV_OVERLAP(tags, ARRAY['t1', 't3'])",
+                    "MV_CONTAINS(tags, ARRAY['t0', 't4'])",
+                    "MOD(small, 3) = 1",
+                    "COALESCE(small, 2) > 1",
+                ])
+                .into(),
             6 => format!("{} IS NULL", self.pick(&["few", "tags", "small", "real", "single", "UPPER(many)"])),
-            7 => format!("{} LIKE '{}'", self.text(), self.pick(&["%1", "%1%", "m_", "f%", "%"])),
+            7 => format!("{} LIKE '{}'", self.text(), self.pick(&["%1", "%1%", "%m12%", "%1m1%", "m_", "f%", "%"])),
             8 => format!("__time {operator} {}", self.time()),
             9 => format!(
                 "{} {operator} {}",
@@ -182,7 +200,19 @@ impl Generator {
                 self.pick(&["COUNT", "APPROX_COUNT_DISTINCT"]),
                 self.pick(&["few", "many", "tags", "small"])
             ),
-            3 => format!("COUNT(DISTINCT {})", self.pick(&["few", "many", "tags", "real", "wide", "UPPER(many)"])),
+            3 => format!(
+                "COUNT(DISTINCT {})",
+                self.pick(&[
+                    "few",
+                    "many",
+                    "tags",
+                    "real",
+                    "wide",
+                    "UPPER(many)",
+                    "FLOOR(__time TO DAY)",
+                    "CASE WHEN small > 3 THEN many END"
+                ])
+            ),
             4 => format!(
                 "{}({})",
                 self.pick(&["MIN", "MAX", "EARLIEST", "LATEST"]),
@@ -196,7 +226,33 @@ impl Generator {
     fn query(&mut self, table: &str) -> String {
         let filter = if self.0.u8(..5) == 0 { String::new() } else { format!("WHERE {}", self.test(3)) };
         let (direction, limit) = (self.pick(&["ASC", "DESC"]), self.0.u32(1..60));
-        match self.0.u8(..10) {
+        let direction = format!("{direction} {}", self.pick(&["", "", "NULLS FIRST", "NULLS LAST"]));
+        let joined = format!(
+            "{table} {} JOIN (SELECT {} AS k, COUNT(*) AS n FROM {table} WHERE {} GROUP BY 1) AS j ON {} = k",
+            self.pick(&["", "LEFT"]),
+            self.pick(&["small", "real"]),
+            self.test(0),
+            self.pick(&["small", "small + 1", "single"])
+        );
+        match self.0.u8(..15) {
+            10 => format!(
+                "SELECT n / 50, {}, {} FROM {joined} {filter} GROUP BY 1, 2 LIMIT 3000",
+                self.key(),
+                self.aggregate()
+            ),
+            11 => format!(
+                "SELECT {}, real, many FROM {table} {filter} ORDER BY 1 {direction} LIMIT {limit}",
+                self.pick(&["real - small", "wide", "few", "single"])
+            ),
+            12 => format!("SELECT __time, few FROM {table} {filter} ORDER BY 1 {direction}, 2 LIMIT {limit}"),
+            13 => format!(
+                "SELECT tag, {} FROM {table} CROSS JOIN UNNEST(MV_TO_ARRAY(tags)) AS u (tag) {filter} GROUP BY 1 ORDER BY 1",
+                self.aggregate()
+            ),
+            14 => format!(
+                "SELECT {}, MAX(real) - MIN(small) FROM {table} {filter} GROUP BY 1 HAVING SUM(small) > {limit} ORDER BY 2 {direction}, 1 LIMIT 9",
+                self.key()
+            ),
             0 => format!(
                 "SELECT __time FROM {table} {filter} ORDER BY __time {direction} LIMIT {limit} OFFSET {}",
                 self.0.u8(..3)
@@ -249,7 +305,7 @@ fn agree(seed: u64, tables: usize, rows: usize, queries: usize) {
 
 #[test]
 fn on_tables_of_a_few_blocks() {
-    agree(1, 5, 7000, 100);
+    agree(1, 5, 7000, 130);
 }
 
 #[test]
