@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use memchr::{memchr, memchr2};
+use memchr::{memchr, memchr2, memchr3};
 use ogham_types::{Result, quoted};
 
 use crate::format::Delimited;
@@ -13,7 +13,7 @@ use crate::header::Layout;
 use crate::records::Source;
 use crate::row_writer::RowWriter;
 use crate::splits::count_lines;
-use crate::words::{bytes_equal, find_byte};
+use crate::words::for_each_byte;
 use crate::{Cell, Records, json};
 
 /// `None` for a field with nothing in it.
@@ -38,6 +38,16 @@ pub(crate) fn split_record<'a>(text: &'a str, format: &Delimited, fields: &mut V
     };
     let (mut start, mut lines) = (0, 1);
     fields.clear();
+    let line_end = memchr3(b'\n', b'\r', b'"', bytes).unwrap_or(bytes.len());
+    if let ([delimiter], false) = (delimiter, format.skips_space || bytes.get(line_end) == Some(&b'"')) {
+        let mut cut = |end: usize| {
+            fields.push((start < end).then(|| text[start..end].into()));
+            start = end + 1;
+        };
+        for_each_byte(&bytes[..line_end], *delimiter, &mut cut);
+        cut(line_end);
+        return Record { bytes: past_line_end(line_end), lines, fault: None };
+    }
     loop {
         start += usize::from(format.skips_space && start > 0 && bytes.get(start) == Some(&b' '));
         let mut end = start;
@@ -49,9 +59,7 @@ pub(crate) fn split_record<'a>(text: &'a str, format: &Delimited, fields: &mut V
             end = close + 1;
         } else {
             loop {
-                end += find_byte(&bytes[end..], |word| {
-                    bytes_equal(word, delimiter[0]) | bytes_equal(word, b'\n') | bytes_equal(word, b'\r')
-                });
+                end += memchr3(delimiter[0], b'\n', b'\r', &bytes[end..]).unwrap_or(bytes.len() - end);
                 if delimiter.len() == 1 || bytes.get(end) != Some(&delimiter[0]) || bytes[end..].starts_with(delimiter)
                 {
                     break;
@@ -120,10 +128,15 @@ pub(crate) fn parse(
         &layout.format,
     );
     let is_damaged = matches!(text, Cow::Owned(_));
-    let list_start = format.list_delimiter.bytes().next().filter(|_| text.contains(&format.list_delimiter));
-    let is_list = |field: &str| {
-        list_start.is_some_and(|byte| find_byte(field.as_bytes(), |word| bytes_equal(word, byte)) < field.len())
-            && field.contains(&format.list_delimiter)
+    let (list_marks, mut next_mark) = (memchr::memmem::Finder::new(&format.list_delimiter), 0);
+    // Fields come in order, so one search serves all those before the next mark.
+    let mut is_list = |field: &Cow<str>| {
+        let Cow::Borrowed(field) = field else { return field.contains(&format.list_delimiter) };
+        let start = field.as_ptr().addr() - text.as_ptr().addr();
+        if next_mark <= start {
+            next_mark = list_marks.find(&text.as_bytes()[start..]).map_or(usize::MAX / 2, |distance| start + distance);
+        }
+        next_mark + format.list_delimiter.len() <= start + field.len()
     };
     let columns = layout.names.iter().map(|name| writer.column(name)).collect::<Result<Vec<_>>>()?;
     let records = &mut writer.records;

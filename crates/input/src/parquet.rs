@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type, TimeUnit};
+use arrow::datatypes::{DataType, Field, Float32Type, Float64Type, Int32Type, Int64Type, Schema, TimeUnit};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
@@ -82,15 +82,19 @@ impl ParquetSplit {
         }
         let group = self.metadata.metadata().row_group(self.group);
         let row_bytes = (group.total_byte_size() / group.num_rows()).max(1) as usize + 16 * columns.len();
-        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(self.file.clone(), self.metadata.clone())
-            .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), roots))
-            .with_row_groups(vec![self.group])
-            .with_offset(self.rows.start)
-            .with_limit(self.rows.len())
-            .with_batch_size((BATCH_BYTES * 4 / row_bytes).clamp(1, BATCH_ROWS));
+        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(
+            self.file.clone(),
+            self.keeping_dictionaries().map_err(here)?,
+        )
+        .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), roots))
+        .with_row_groups(vec![self.group])
+        .with_offset(self.rows.start)
+        .with_limit(self.rows.len())
+        .with_batch_size((BATCH_BYTES * 4 / row_bytes).clamp(1, BATCH_ROWS));
         let mut places = (self.rows_before_group + self.rows.start) as u64 + 1..;
         for batch in reader.build().map_err(malformed).map_err(here)? {
             let batch = batch.map_err(malformed).map_err(here)?;
+            records.expect_text(batch.get_array_memory_size());
             for (array, &(column, is_enum)) in batch.columns().iter().zip(&columns) {
                 let array = if is_enum {
                     cast(array, &DataType::Utf8).map_err(malformed).map_err(here)?
@@ -105,6 +109,27 @@ impl ParquetSplit {
             visit(records.take())?;
         }
         Ok(())
+    }
+
+    /// Has the strings that the file stores in a small dictionary read as one, so that rows need no copies of them.
+    fn keeping_dictionaries(&self) -> Result<ArrowReaderMetadata> {
+        const SMALL_BYTES: i64 = 64 << 10;
+        let (chunks, mut fields) =
+            (self.metadata.metadata().row_group(self.group).columns(), self.metadata.schema().fields().to_vec());
+        for (leaf, chunk) in chunks.iter().enumerate() {
+            let field = &mut fields[self.metadata.parquet_schema().get_column_root_idx(leaf)];
+            let is_small = chunk
+                .dictionary_page_offset()
+                .is_some_and(|start| chunk.data_page_offset().saturating_sub(start) < SMALL_BYTES);
+            if is_small && *field.data_type() == DataType::Utf8 {
+                *field = Arc::new(
+                    Field::clone(field)
+                        .with_data_type(DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into())),
+                );
+            }
+        }
+        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true).with_schema(Schema::new(fields).into());
+        ArrowReaderMetadata::try_new(self.metadata.metadata().clone(), options).map_err(malformed)
     }
 
     fn cells(&self, array: &ArrayRef, records: &mut Records) -> Result<Vec<Cell>> {
@@ -151,6 +176,13 @@ impl ParquetSplit {
                     .windows(2)
                     .map(|ends| records.add_part(source, &source.text[ends[0] as usize..ends[1] as usize]))
                     .collect()
+            }
+            Dictionary(..) => {
+                let (keys, entries) = (
+                    array.as_dictionary::<Int32Type>().keys(),
+                    self.cells(array.as_any_dictionary().values(), records)?,
+                );
+                keys.values().iter().map(|&key| entries.get(key as usize).copied().unwrap_or(Cell::Null)).collect()
             }
             Binary | FixedSizeBinary(_) => {
                 let text = |bytes: &[u8]| {

@@ -180,6 +180,10 @@ impl Records {
         Cell::Text(Span { start, end: start + part.len() as u32 })
     }
 
+    pub(crate) fn expect_text(&mut self, bytes: usize) {
+        self.text.reserve(bytes);
+    }
+
     /// Makes room for about as many rows as a text has lines, to judge by its first.
     pub(crate) fn expect_lines(&mut self, text: &[u8]) {
         let rows = memchr::memchr(b'\n', text)

@@ -26,3 +26,19 @@ pub(crate) fn find_byte(text: &[u8], mark: impl Fn(u64) -> u64) -> usize {
     let last = rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
     words.len() * 8 + rest.len().min(mark(last).trailing_zeros() as usize / 8)
 }
+
+/// Visits the position of each `byte`. Gathering 64 at a time leaves few branches that cannot be foreseen.
+#[inline(always)]
+pub(crate) fn for_each_byte(text: &[u8], byte: u8, mut visit: impl FnMut(usize)) {
+    let ((whole, rest), mut last) = (text.as_chunks::<64>(), [!byte; 64]);
+    last[..rest.len()].copy_from_slice(rest);
+    for (index, block) in whole.iter().chain([&last]).enumerate() {
+        let flags = block.map(|own| u8::from(own == byte));
+        let gather = |eight: [u8; 8]| (u64::from_le_bytes(eight).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
+        let mut marks = u64::from_le_bytes(std::array::from_fn(|word| gather(flags.as_chunks().0[word])));
+        while marks != 0 {
+            visit(index * 64 + marks.trailing_zeros() as usize);
+            marks &= marks - 1;
+        }
+    }
+}

@@ -101,8 +101,8 @@ impl Interner {
 
     #[cold]
     fn grow(&mut self, strings: usize) {
-        // A small table can afford to be mostly empty.
-        let slots = (strings * 2).max((strings * 8).min(1 << 13)).next_power_of_two();
+        // A table that is not huge can afford to be mostly empty, and so to grow seldom.
+        let slots = (strings * 2).max((strings * 8).min(1 << 18)).next_power_of_two();
         for (id, hash) in
             std::mem::replace(&mut self.slots, vec![(EMPTY, 0); slots]).into_iter().filter(|&(id, _)| id != EMPTY)
         {

@@ -1,25 +1,26 @@
 //! The kernels without SIMD instructions of their own.
 
-/// Appends codes of `width` bits, and zeros up to a whole group of 64.
-pub fn pack(codes: impl ExactSizeIterator<Item = u64>, width: u32, out: &mut Vec<u8>) {
-    let end = out.len() + codes.len().div_ceil(64) * 8 * width as usize;
-    out.reserve(end + 8 - out.len());
-    if width <= 56 {
-        // Each code is written with what is left of the last byte, so no branch asks whether a word is full.
-        let start = out.len();
-        out.resize(end + 8, 0);
-        let (bytes, mut next, mut pending, mut pending_bits) = (&mut out[..], start, 0_u64, 0);
-        for code in codes {
-            pending |= code << pending_bits;
-            bytes[next..next + 8].copy_from_slice(&pending.to_le_bytes());
-            let whole_bytes = (pending_bits + width) / 8;
-            (next, pending, pending_bits) =
-                (next + whole_bytes as usize, pending >> (whole_bytes * 8), (pending_bits + width) % 8);
-        }
-        return out.truncate(end);
+/// Appends codes of `width` bits, at least 1, and zeros up to a whole group of 64.
+pub fn pack(codes: impl ExactSizeIterator<Item = u64>, mut width: u32, out: &mut Vec<u8>) {
+    let (start, mut codes) = (out.len(), Vec::from_iter(codes));
+    codes.resize(codes.len().next_multiple_of(64), 0);
+    // Two narrow codes side by side are one code of twice the width.
+    while width <= 28 {
+        codes = codes.as_chunks().0.iter().map(|&[low, high]| low | high << width).collect();
+        width *= 2;
     }
-    codes.for_each(|code| out.extend_from_slice(&code.to_le_bytes()));
-    out.resize(end, 0);
+    let end = start + codes.len() * width as usize / 8;
+    out.resize(end + 8, 0);
+    let (bytes, mut next, mut pending, mut pending_bits) = (&mut out[..], start, 0_u64, 0);
+    // Each is written with what is left of the last byte, so no branch asks whether a word is full.
+    for code in codes {
+        pending |= code << pending_bits;
+        bytes[next..next + 8].copy_from_slice(&pending.to_le_bytes());
+        let whole_bytes = (pending_bits + width) / 8;
+        (next, pending, pending_bits) =
+            (next + whole_bytes as usize, pending.unbounded_shr(whole_bytes * 8), (pending_bits + width) % 8);
+    }
+    out.truncate(end);
 }
 
 #[inline(always)]
