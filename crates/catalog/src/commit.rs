@@ -158,7 +158,7 @@ impl Hide {
         for segment in segments {
             let hidden: Vec<Interval> =
                 segment.visible.iter().flat_map(|times| times.within(&self.intervals)).collect();
-            if hidden.is_empty() || (segment.arrival.1 > self.barrier && !segment.is_replacement) {
+            if hidden.is_empty() || segment.came_after(self.barrier) {
                 kept.push(segment.clone());
                 continue;
             }

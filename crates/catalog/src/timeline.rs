@@ -66,6 +66,13 @@ pub struct Timeline {
     pub metrics: Vec<String>,
 }
 
+impl SegmentRecord {
+    /// Whether its rows were appended after a commit.
+    pub fn came_after(&self, commit: i64) -> bool {
+        self.arrival.1 > commit && !self.is_replacement
+    }
+}
+
 impl SegmentDescription {
     /// Its name in Druid's form.
     pub fn id(&self, datasource: &str) -> String {

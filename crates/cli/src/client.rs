@@ -52,7 +52,13 @@ impl Client {
     }
 
     /// Returns the reply's body. A failure that a retry may get past has the kind [`ErrorKind::Busy`].
-    pub fn send(&self, method: Method, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Result<impl Read + use<>> {
+    pub fn send(
+        &self,
+        method: Method,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: impl ureq::AsSendBody,
+    ) -> Result<ureq::BodyReader<'static>> {
         let mut request = Request::builder().method(method).uri(format!("{}{path}", self.url));
         for (name, value) in
             headers.iter().copied().chain(self.authorization.as_deref().map(|value| ("Authorization", value)))

@@ -1,4 +1,4 @@
-//! `ogham ingest --file`.
+//! `ogham ingest`.
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -11,16 +11,26 @@ use crate::client::{Client, Connection, read_json};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The task's spec. Paths in it are the server's
+    #[command(flatten)]
+    files: crate::upload::Files,
+    /// A task's spec to run in place of files. Paths in it are the server's
     #[arg(long, short, value_name = "SPEC")]
-    file: PathBuf,
+    file: Option<PathBuf>,
     #[command(flatten)]
     connection: Connection,
 }
 
 pub fn run(options: Options) -> Result<()> {
-    let spec = crate::serve::read_text(&options.file)?;
-    let report = run_task(&options.connection.open()?, spec.trim_start_matches('\u{feff}').as_bytes())?;
+    let client = options.connection.open()?;
+    let (spec, _uploaded) = match &options.file {
+        Some(path) => (crate::serve::read_text(path)?, None),
+        None => options.files.upload(&client).map(|(spec, uploaded)| (format!("{spec:#}"), Some(uploaded)))?,
+    };
+    if options.files.dry_run {
+        println!("{spec}");
+        return Ok(());
+    }
+    let report = run_task(&client, spec.trim_start_matches('\u{feff}').as_bytes())?;
     for warning in report["warnings"].as_array().into_iter().flatten().filter_map(Json::as_str) {
         eprintln!("warning: {warning}");
     }

@@ -7,6 +7,7 @@ mod inspect;
 mod push;
 mod serve;
 mod shell;
+mod upload;
 
 use std::process::ExitCode;
 
@@ -26,7 +27,7 @@ enum Command {
     Serve(serve::Options),
     /// Run SQL, in a shell or from the command line
     Sql(shell::Options),
-    /// Submit an ingestion task and wait for it
+    /// Load files, or submit an ingestion task, and wait for the rows
     Ingest(ingest::Options),
     /// Stream JSON or CSV from standard input into a datasource
     Push(push::Options),

@@ -25,7 +25,7 @@ use datafusion_execution::config::SessionConfig;
 use datafusion_execution::memory_pool::GreedyMemoryPool;
 use datafusion_execution::runtime_env::RuntimeEnvBuilder;
 use futures::StreamExt;
-use ogham_plan::{Batches, Datasource, Plan, QueryContext, Relation, SegmentFacts, Session, Work};
+use ogham_plan::{Batches, Datasource, ExternalTables, Plan, QueryContext, Relation, SegmentFacts, Session, Work};
 use ogham_scan::{SharedIdCache, Workers};
 use ogham_storage::{Store, Timelines};
 use ogham_types::time::Interval;
@@ -53,6 +53,7 @@ pub struct Engine {
 pub struct QuerySession {
     engine: Arc<Engine>,
     timelines: Timelines,
+    externals: Arc<dyn ExternalTables>,
     context: QueryContext,
     cancel: Cancel,
     work: Cell<Work>,
@@ -99,10 +100,18 @@ impl Engine {
     }
 
     /// The session blocks while it runs plans, so it belongs on a thread of its own.
-    pub fn session(self: &Arc<Self>, context: &QueryContext, cancel: Cancel, admit: Admit) -> QuerySession {
+    pub fn session(
+        self: &Arc<Self>,
+        context: &QueryContext,
+        timelines: Timelines,
+        externals: Arc<dyn ExternalTables>,
+        cancel: Cancel,
+        admit: Admit,
+    ) -> QuerySession {
         QuerySession {
             engine: self.clone(),
-            timelines: self.store.timelines(),
+            timelines,
+            externals,
             context: context.clone(),
             cancel,
             work: Cell::default(),
@@ -174,6 +183,10 @@ impl Session for QuerySession {
             facts::of_segment(datasource, description, &*self.engine.store.segment(datasource, description)?)
         };
         all.filter(|description| description.interval.within(intervals).next().is_some()).map(describe).collect()
+    }
+
+    fn external_tables(&self) -> Arc<dyn ExternalTables> {
+        self.externals.clone()
     }
 
     fn write_each(&self, tasks: usize, write: &(dyn Fn(usize) -> Vec<u8> + Sync)) -> Result<Vec<Vec<u8>>> {

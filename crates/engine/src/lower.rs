@@ -66,12 +66,22 @@ impl Lowering<'_> {
                 let batch = Batch { columns: columns.iter().enumerate().map(column).collect(), rows: rows.len() };
                 Step::source("values", types(), move |_| Ok(std::iter::once(Ok(batch.clone()))))
             }
+            Plan::External { rows, columns } => {
+                let (rows, columns, cancel) =
+                    (rows.clone(), Vec::from_iter(columns.iter().map(|&(column, _)| column)), self.cancel.clone());
+                Step::source("external", types(), move |_| Ok(rows.read(&columns, &cancel)))
+            }
             Plan::Project { input, outputs } => {
                 let wanted = wanted.map(|wanted| wanted.below(outputs));
                 let groups = self.fused(input, Some(outputs), wanted.clone())?;
                 project(groups.map_or_else(|| self.lower_wanted(input, wanted), Ok)?, outputs.clone())
             }
             _ if let Some(groups) = self.fused(plan, None, wanted.clone())? => groups,
+            _ if self.fusion == Fusion::RowsOnly
+                && let Some(plan) = plan.with_distinct_count_grouped()? =>
+            {
+                self.lower(&plan)?
+            }
             Plan::Filter { input, test } => filter(self.lower(input)?, test.clone()),
             Plan::Aggregate { input, keys, aggregates } => {
                 grouping::aggregate(self.lower(input)?, keys, aggregates, types())?

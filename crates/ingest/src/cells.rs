@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, PrimitiveArray};
+use arrow::array::{ArrayRef, PrimitiveArray, StringArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{ArrowPrimitiveType, Float32Type, Float64Type, Int64Type};
 use ogham_input::{Cell, Records};
@@ -125,6 +125,12 @@ fn to_arrays(cells: &[Cell], records: &Records, element: Type, on_bad: OnBad) ->
     let elements = to_column(&items, records, element, ListHandling::AsGiven, on_bad_item)?.to_array()?;
     let nulls = cells.iter().map(|cell| !matches!(cell, Cell::Null | Cell::Nested(_))).collect();
     Ok(ogham_types::arrays(OffsetBuffer::new(offsets.into()), elements, Some(nulls)))
+}
+
+/// `None` if any cell is a list or is nested.
+pub(crate) fn to_texts(cells: &[Cell], records: &Records) -> Option<ArrayRef> {
+    let are_plain = !cells.iter().any(|cell| matches!(cell, Cell::List(_) | Cell::Nested(_)));
+    are_plain.then(|| Arc::new(StringArray::from_iter(cells.iter().map(|&cell| text(cell, records)))) as ArrayRef)
 }
 
 fn to_plain_strings(cells: &[Cell], records: &Records) -> Result<StringData> {

@@ -26,7 +26,10 @@ pub(crate) struct Conversion<'a> {
     lookups: Lookups,
 }
 
+#[derive(Default)]
 pub(crate) struct Converted {
+    /// The position among the records of each row of the pieces' table.
+    pub kept: Vec<usize>,
     /// Each with its time chunk.
     pub pieces: Vec<(Interval, Piece)>,
     /// The type of each dimension, which is null if all its values are.
@@ -103,7 +106,7 @@ pub(crate) fn convert(mut records: Records, conversion: &Conversion) -> Result<C
     schema.transforms.flatten(&mut records);
     let mut instants = read_times(&records, schema, &mut problems);
     schema.transforms.apply(&mut records, &mut instants, &mut problems, &mut ledger, &conversion.lookups)?;
-    let (kept, times, chunks) = place(&instants, conversion, &mut ledger);
+    let (kept, times, chunks) = place(&instants, schema, conversion.accepted, &mut ledger);
     ledger.rejected = problems.len();
     if schema.timestamp.columns.len() > 1 {
         forget_times(&mut records, schema);
@@ -142,7 +145,7 @@ pub(crate) fn convert(mut records: Records, conversion: &Conversion) -> Result<C
     problems.sort_by_key(|problem| problem.place);
     let table = Arc::new(Table::Memory(columns));
     let pieces = chunks.into_iter().map(|(chunk, rows)| (chunk, Piece::at(table.clone(), rows.into()))).collect();
-    Ok(Converted { pieces, found, ledger, problems, warnings: records.warnings })
+    Ok(Converted { kept, pieces, found, ledger, problems, warnings: records.warnings })
 }
 
 /// Clears the cell from which each row took its time, unless the schema reads that field for itself.
@@ -160,7 +163,7 @@ fn forget_times(records: &mut Records, schema: &DataSchema) {
     }
 }
 
-fn bad_value(field: &str, cell: Cell, records: &Records, fault: &str) -> String {
+pub(crate) fn bad_value(field: &str, cell: Cell, records: &Records, fault: &str) -> String {
     format!("column {}: the value {} {fault}", quoted(field), quoted(&cells::shown(cell, records)))
 }
 
@@ -194,9 +197,10 @@ fn read_times(records: &Records, schema: &DataSchema, problems: &mut Vec<Problem
 }
 
 /// The rows that are kept, their times at the query granularity, and their positions among those by time chunk.
-fn place(
+pub(crate) fn place(
     instants: &[Option<i64>],
-    Conversion { schema, accepted, .. }: &Conversion,
+    schema: &DataSchema,
+    accepted: Interval,
     ledger: &mut Ledger,
 ) -> (Vec<usize>, Vec<i64>, BTreeMap<Interval, Vec<u32>>) {
     let (mut kept, mut times) = (Vec::with_capacity(instants.len()), Vec::with_capacity(instants.len()));

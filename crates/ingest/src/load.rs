@@ -6,25 +6,30 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use ogham_catalog::SegmentDescription;
-use ogham_input::{Input, Problem, Records, Splits};
+use ogham_input::{Format, Problem, Records, Source};
 use ogham_segment::{Segment, map_file};
-use ogham_storage::{NewFile, Store};
+use ogham_storage::NewFile;
+use ogham_types::json::Node;
 use ogham_types::threads::{Yielding, give_way};
 use ogham_types::time::Interval;
 use ogham_types::{Budget, Cancel, Column, Error, Result, Type, did_you_mean, quoted};
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 
 use crate::build::{Builder, Purpose, Shape};
-use crate::convert::{Conversion, convert};
+use crate::convert::{Conversion, Converted, convert};
+use crate::external::{Externals, Outcome};
+use crate::insert::{Query, View};
 use crate::ledger::Ledger;
 use crate::partition::Partitioner;
 use crate::piece::{Piece, cut, row_count};
-use crate::spec::TaskSpec;
+use crate::reading::Reading;
+use crate::spec::{Rows, TaskSpec};
 
 const MAX_SEGMENTS: usize = 100_000;
 /// Transforms are evaluated by recursion.
 const STACK_BYTES: usize = 32 << 20;
-const SAVED_PROBLEMS: usize = 100;
+const SAVED_WARNINGS: usize = 100;
 /// The bytes for each row that sorting takes, besides the columns.
 const SORT_BYTES_PER_ROW: usize = 40;
 
@@ -43,11 +48,10 @@ pub(crate) struct Progress {
 
 pub(crate) struct Load<'a> {
     pub spec: &'a TaskSpec,
-    pub store: &'a Store,
+    pub reading: &'a Reading,
     pub progress: &'a Mutex<Progress>,
     pub cancel: &'a Cancel,
     pub memory_bytes: usize,
-    pub threads: usize,
 }
 
 /// The rows that have been read.
@@ -76,22 +80,26 @@ pub(crate) fn check_segment_count(count: usize) -> Result<()> {
 
 impl Load<'_> {
     /// Writes the segments and makes them durable. They are deleted again unless the caller keeps them.
-    pub fn run(&self, inputs: Vec<Input>) -> Result<Vec<(SegmentDescription, NewFile)>> {
+    pub fn run(&self) -> Result<Vec<(SegmentDescription, NewFile)>> {
+        let runtime = Handle::current();
         // The thread that is spare works while another waits for the disk.
         let pool = rayon::ThreadPoolBuilder::new()
-            .num_threads(self.threads + 1)
+            .num_threads(self.reading.threads + 1)
             .stack_size(STACK_BYTES)
             .start_handler(|_| give_way(Yielding::BatchLoad));
-        pool.build().map_err(|error| Error::internal(error.to_string()))?.install(|| self.read_and_write(inputs))
+        pool.build().map_err(|error| Error::internal(error.to_string()))?.install(|| self.read_and_write(&runtime))
     }
 
-    fn read_and_write(&self, inputs: Vec<Input>) -> Result<Vec<(SegmentDescription, NewFile)>> {
-        let mut gathered = self.read(inputs)?;
+    fn read_and_write(&self, runtime: &Handle) -> Result<Vec<(SegmentDescription, NewFile)>> {
+        let mut gathered = match &self.spec.rows {
+            Rows::Files(source, format) => self.read(source, format)?,
+            Rows::Query(query) => self.query(query, runtime)?,
+        };
         let (shape, max_rows) = (self.shape(&gathered), self.max_rows(&gathered));
         for (chunk, pieces) in std::mem::take(&mut gathered.in_memory) {
             gathered.spilled.entry(chunk).or_default().extend(pieces);
         }
-        let (scratch, mut partitions) = (self.store.scratch_folder(), Vec::new());
+        let (scratch, mut partitions) = (self.reading.store.scratch_folder(), Vec::new());
         let partitioner = Partitioner { shape: &shape, max_rows, scratch: &scratch };
         for (chunk, pieces) in gathered.spilled {
             let pieces = self.roll_up_to_count(in_input_order(pieces), &shape, max_rows)?;
@@ -101,19 +109,19 @@ impl Load<'_> {
         }
 
         let largest = partitions.iter().map(|(_, _, partition)| row_count(&partition.pieces)).max().unwrap_or(1);
-        let at_once = (max_rows / largest).clamp(1, self.threads + 1);
-        let (version_ms, partitions) = (self.store.new_version_ms(), Mutex::new(partitions.into_iter()));
+        let at_once = (max_rows / largest).clamp(1, self.reading.threads + 1);
+        let (version_ms, partitions) = (self.reading.store.new_version_ms(), Mutex::new(partitions.into_iter()));
         let builder = Builder {
             shape: &shape,
             cancel: self.cancel,
             spare_bytes: self.memory_bytes / 8 / at_once,
-            threads: self.threads,
+            threads: self.reading.threads,
         };
         let written = Mutex::new(Vec::new());
         on_threads(at_once, || {
             let Some((chunk, number, partition)) = partitions.lock().next() else { return Ok(false) };
             let ((segment, file), mut shard_spec) =
-                (builder.write_file(self.store, &partition.pieces, chunk)?, partition.shard_spec);
+                (builder.write_file(&self.reading.store, &partition.pieces, chunk)?, partition.shard_spec);
             shard_spec["partitionNum"] = number.into();
             written.lock().push((SegmentDescription { version_ms, partition: number, shard_spec, ..segment }, file));
             Ok(true)
@@ -126,13 +134,12 @@ impl Load<'_> {
         Ok(written)
     }
 
-    fn read(&self, inputs: Vec<Input>) -> Result<Gathered> {
+    fn read(&self, source: &Source, format: &Format) -> Result<Gathered> {
         let fields = self.spec.schema.fields();
-        let splits =
-            Mutex::new(Splits::new(inputs, self.spec.format.clone(), fields.clone(), self.store.scratch_folder()));
+        let splits = Mutex::new(self.reading.splits(source, format, &fields)?);
         let gathered = Mutex::new(Gathered { is_present: vec![false; fields.named.len()], ..Gathered::default() });
         let (next_split, spilling) = (AtomicUsize::new(0), Mutex::new(()));
-        let outcome = on_threads(self.threads, || {
+        let outcome = on_threads(self.reading.threads, || {
             let mut splits = splits.lock();
             let Some(split) = splits.next_split()? else { return Ok(false) };
             let mut position = (next_split.fetch_add(1, Relaxed), 0);
@@ -146,7 +153,7 @@ impl Load<'_> {
             Ok(true)
         });
         let (gathered, mut progress) = (gathered.into_inner(), self.progress.lock());
-        progress.warnings.extend(splits.into_inner().warnings.into_iter().take(SAVED_PROBLEMS));
+        progress.warnings.extend(splits.into_inner().warnings.into_iter().take(SAVED_WARNINGS));
         // Threads meet bad rows in any order, so the one to name is chosen once they have all stopped.
         self.check_bad_rows(&progress).and(outcome)?;
         for (name, _) in fields
@@ -162,30 +169,87 @@ impl Load<'_> {
         Ok(gathered)
     }
 
+    fn query(&self, query: &Query, runtime: &Handle) -> Result<Gathered> {
+        let externals = Externals::new(self.reading.clone(), &Node::root(&query.context))?;
+        let gathered = loop {
+            self.progress.lock().ledger = Ledger::default();
+            match self.try_query(query, externals.clone(), runtime) {
+                Err(_) if externals.may_try_again() => {}
+                outcome => break outcome?,
+            }
+        };
+        let Outcome { rejected, with_bad_cell, bytes_read, problems, mut warnings } =
+            std::mem::take(&mut *externals.outcome.lock());
+        let mut progress = self.progress.lock();
+        let stored_with_bad_cell = with_bad_cell.min(progress.ledger.read);
+        progress.ledger.add(&Ledger {
+            read: rejected,
+            rejected,
+            stored_with_bad_cell,
+            bytes_read,
+            ..Ledger::default()
+        });
+        progress.problems.extend(problems.into_iter().map(|problem| (Position::default(), problem)));
+        progress.warnings.append(&mut warnings);
+        Ok(gathered)
+    }
+
+    /// The query runs on a thread of its own, while the pool's take in its batches.
+    fn try_query(&self, query: &Query, externals: Arc<Externals>, runtime: &Handle) -> Result<Gathered> {
+        let view = View { timelines: self.reading.timelines.clone(), externals, cancel: self.cancel.clone() };
+        let ((sender, batches), gathered, spilling) =
+            (std::sync::mpsc::sync_channel(4), Mutex::default(), Mutex::new(()));
+        std::thread::scope(|scope| {
+            let running = std::thread::Builder::new().stack_size(2 * STACK_BYTES).spawn_scoped(scope, move || {
+                let _within = runtime.enter();
+                (query.run)(view, &mut |batch| sender.send(batch).map_err(|_| Error::internal("the task has ended")))
+            });
+            let running = running.map_err(|error| Error::internal(error.to_string()))?;
+            let batches = Mutex::new(batches.into_iter().enumerate());
+            let taken = on_threads(self.reading.threads, || {
+                let Some((number, batch)) = batches.lock().next() else { return Ok(false) };
+                self.keep(query.convert(batch, &self.spec.schema)?, (number, 0), &gathered)?;
+                self.spill_if_full(&gathered, &spilling).map(|()| true)
+            });
+            drop(batches);
+            taken.and(running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })?;
+        Ok(gathered.into_inner())
+    }
+
     fn gather(&self, records: Records, position: Position, gathered: &Mutex<Gathered>) -> Result<()> {
         self.cancel.check()?;
         let (is_present, other_names) = (records.is_present.clone(), records.other_names.clone());
-        let converted =
-            convert(records, &Conversion::new(&self.spec.schema, &[], Interval::ETERNITY, self.store.lookups()))?;
-        let column_bytes = converted.column_bytes();
+        let converted = convert(
+            records,
+            &Conversion::new(&self.spec.schema, &[], Interval::ETERNITY, self.reading.store.lookups()),
+        )?;
+        {
+            let mut gathered = gathered.lock();
+            gathered.is_present.iter_mut().zip(is_present).for_each(|(ever, now)| *ever |= now);
+            gathered.other_names = other_names;
+        }
+        self.keep(converted, position, gathered)
+    }
+
+    fn keep(&self, converted: Converted, position: Position, gathered: &Mutex<Gathered>) -> Result<()> {
+        let (column_bytes, saved_problems) = (converted.column_bytes(), self.spec.saved_problems);
         {
             let mut progress = self.progress.lock();
             progress.ledger.add(&converted.ledger);
             for warning in converted.warnings {
-                if progress.warnings.len() < SAVED_PROBLEMS && !progress.warnings.contains(&warning) {
+                if progress.warnings.len() < SAVED_WARNINGS && !progress.warnings.contains(&warning) {
                     progress.warnings.push(warning);
                 }
             }
             progress
                 .problems
-                .extend(converted.problems.into_iter().take(SAVED_PROBLEMS).map(|problem| (position, problem)));
+                .extend(converted.problems.into_iter().take(saved_problems).map(|problem| (position, problem)));
             progress.problems.sort_by_key(|(position, _)| *position);
-            progress.problems.truncate(SAVED_PROBLEMS);
+            progress.problems.truncate(saved_problems);
             self.check_bad_rows(&progress)?;
         }
         let mut gathered = gathered.lock();
-        gathered.is_present.iter_mut().zip(is_present).for_each(|(ever, now)| *ever |= now);
-        gathered.other_names = other_names;
         for (index, (name, ty)) in converted.found.into_iter().enumerate() {
             let (first_seen, known) = gathered.found.entry(name).or_insert(((position, index), ty));
             (*first_seen, *known) =
@@ -217,6 +281,9 @@ impl Load<'_> {
     }
 
     fn shape(&self, gathered: &Gathered) -> Shape {
+        if let Rows::Query(query) = &self.spec.rows {
+            return query.shape();
+        }
         let mut found: Vec<_> = gathered.found.iter().collect();
         found.sort_by_key(|(_, (first_seen, _))| *first_seen);
         let found: Vec<Column> = found.into_iter().map(|(name, (_, ty))| Column::new(name, *ty)).collect();
@@ -230,7 +297,7 @@ impl Load<'_> {
     fn max_rows(&self, gathered: &Gathered) -> usize {
         const MAX_COLUMN_BYTES: usize = 1 << 30;
         let column_bytes = gathered.widest_column_bytes.div_ceil(self.progress.lock().ledger.accepted().max(1)).max(8);
-        (self.memory_bytes / 2 / (SORT_BYTES_PER_ROW + 2 * column_bytes * self.threads))
+        (self.memory_bytes / 2 / (SORT_BYTES_PER_ROW + 2 * column_bytes * self.reading.threads))
             .min(MAX_COLUMN_BYTES / column_bytes)
             .max(1000)
     }
@@ -270,8 +337,9 @@ impl Load<'_> {
     /// Builds a segment of each run, all in one scratch file, which goes when its pieces do.
     fn write_scratch(&self, runs: Vec<Vec<Piece>>, shape: &Shape) -> Result<Vec<Piece>> {
         let failed = |error: std::io::Error| Error::storage("write a scratch file", error);
-        let mut out = BufWriter::new(tempfile::tempfile_in(self.store.scratch_folder()).map_err(failed)?);
-        let builder = Builder { shape, cancel: self.cancel, spare_bytes: self.memory_bytes / 8, threads: self.threads };
+        let mut out = BufWriter::new(tempfile::tempfile_in(self.reading.store.scratch_folder()).map_err(failed)?);
+        let builder =
+            Builder { shape, cancel: self.cancel, spare_bytes: self.memory_bytes / 8, threads: self.reading.threads };
         let sizes = runs
             .into_iter()
             .map(|run| Ok(builder.write(&run, Purpose::Scratch, &mut out)?.1))

@@ -220,7 +220,7 @@ impl Dimension {
         ];
         // An array of documents is stored as the document that lists them.
         let cast_to = node
-            .optional("castToType", |ty| match ty.parsed(ogham_native::type_named)? {
+            .optional("castToType", |ty| match ty.parsed(Type::named)? {
                 Type::Sketch(_) => Err(ty.error("a sketch cannot be a dimension; list it in the metricsSpec")),
                 other => Ok(other),
             })?

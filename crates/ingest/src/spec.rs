@@ -1,9 +1,10 @@
 //! A batch task's spec. Druid's older spellings are turned into today's here.
 
-use ogham_input::{Format, Source};
+use ogham_input::{Access, Format, Source};
 use ogham_types::json::Node;
 use ogham_types::{Error, Result, quoted};
 
+use crate::insert::Query;
 use crate::partition::Partitioning;
 use crate::schema::{DataSchema, Discovery, check_name};
 
@@ -20,20 +21,27 @@ pub(crate) const JVM_TUNING_KEYS: &str = "maxRowsInMemory maxBytesInMemory skipB
     workingPath version shardSpecs leaveIntermediate cleanupOnFailure overwriteFiles jobProperties combineText useCombiner \
     numBackgroundPersistThreads useExplicitVersion allowedHadoopPrefix useYarnRMJobStatusFallback basePersistDirectory";
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct TaskSpec {
     pub id: Option<String>,
     pub kind: String,
     pub schema: DataSchema,
-    pub source: Source,
-    pub format: Format,
+    pub rows: Rows,
     pub partitioning: Partitioning,
     pub mode: Mode,
     /// How many bad rows are tolerated.
     pub max_bad_rows: usize,
+    /// How many of them the report describes.
+    pub saved_problems: usize,
     pub may_store_nothing: bool,
     pub stores_empty_columns: bool,
     pub warnings: Vec<String>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Rows {
+    Files(Source, Format),
+    Query(Query),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +54,7 @@ pub(crate) enum Mode {
 }
 
 impl TaskSpec {
-    pub fn from_json(task: &Node) -> Result<Self> {
+    pub fn from_json(task: &Node, access: &Access) -> Result<Self> {
         let (kind, known) = (task.required_str("type")?, ["index_parallel", "index", "index_hadoop"]);
         if !known.contains(&kind) {
             return Err(task.unknown("task type", kind, &known));
@@ -63,7 +71,7 @@ impl TaskSpec {
         tuning.warn_of_unknown_keys(&format!("{TUNING_KEYS} {JVM_TUNING_KEYS}"), &mut warnings);
 
         let schema = DataSchema::from_json(&data_schema, &io, &mut warnings)?;
-        let source = io.get("inputSpec").or(io.get("firehose")).map_or_else(|| io.require("inputSource"), Ok)?;
+        let (source, format) = files_of(&io, &data_schema, access, &mut warnings)?;
         let mode = match (io.flag("appendToExisting")?, io.flag("dropExisting")?) {
             (true, true) => return Err(io.error("[appendToExisting] and [dropExisting] cannot both be true")),
             (false, true) if schema.intervals.is_none() => {
@@ -83,8 +91,8 @@ impl TaskSpec {
         Ok(Self {
             id: task.optional("id", |id| id.parsed(|id| check_name("task", id)))?.map(str::to_owned),
             kind: kind.to_owned(),
-            source: Source::from_json(&source, &mut warnings)?,
-            format: input_format(&io, &data_schema, &mut warnings)?,
+            rows: Rows::Files(source, format),
+            saved_problems: tuning.optional("maxSavedParseExceptions", Node::count)?.unwrap_or(0).clamp(100, 10_000),
             partitioning: partitioning(&tuning, &schema, &mut warnings)?,
             may_store_nothing: mode == Mode::ReplaceIntervals || !fails_if_empty,
             stores_empty_columns: task.section("context")?.optional("storeEmptyColumns", Node::bool)?.unwrap_or(true),
@@ -96,10 +104,26 @@ impl TaskSpec {
     }
 }
 
-pub(crate) fn input_format(io: &Node, data_schema: &Node, warnings: &mut Vec<String>) -> Result<Format> {
+pub(crate) fn files_of(
+    io: &Node,
+    data_schema: &Node,
+    access: &Access,
+    warnings: &mut Vec<String>,
+) -> Result<(Source, Format)> {
+    let source = io.get("inputSpec").or(io.get("firehose")).map_or_else(|| io.require("inputSource"), Ok)?;
+    let source = Source::from_json(&source, access, warnings)?;
+    let format = if source.needs_format() { input_format(io, data_schema, access, warnings)? } else { Format::Json };
+    Ok((source, format))
+}
+
+pub(crate) fn input_format(
+    io: &Node,
+    data_schema: &Node,
+    access: &Access,
+    warnings: &mut Vec<String>,
+) -> Result<Format> {
     let Some(parser) = data_schema.get("parser").filter(|_| io.get("inputFormat").is_none()) else {
-        let format = io.require("inputFormat")?;
-        return Format::from_json(&format, format.required_str("type")?, warnings);
+        return Format::of_files(&io.require("inputFormat")?, access, warnings);
     };
     let parse_spec = parser.require("parseSpec")?;
     if parser.optional("encoding", Node::str)?.is_some_and(|encoding| !encoding.eq_ignore_ascii_case("UTF-8")) {
@@ -110,9 +134,15 @@ pub(crate) fn input_format(io: &Node, data_schema: &Node, warnings: &mut Vec<Str
         "string" | "hadoopyString" | "map" => {
             Format::from_json(&parse_spec, parse_spec.optional("format", Node::str)?.unwrap_or("tsv"), warnings)
         }
-        "parquet" => Format::from_json(&parse_spec, "parquet", warnings)
-            .and(Ok(Format::Parquet { reads_binary_as_text: parser.flag("binaryAsString")? })),
-        other => Err(parser.unknown("parser type", other, &["string", "hadoopyString", "map", "parquet"])),
+        kind @ ("parquet" | "orc" | "avro_hadoop") => {
+            let format = serde_json::json!({"binaryAsString": parser.flag("binaryAsString")?});
+            Format::from_json(&Node::root(&format), if kind == "avro_hadoop" { "avro_ocf" } else { kind }, warnings)
+        }
+        other => Err(parser.unknown(
+            "parser type",
+            other,
+            &["string", "hadoopyString", "map", "parquet", "orc", "avro_hadoop"],
+        )),
     }
 }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ogham_catalog::{Commit, CommitKind, Task, TaskDetails, TaskOutcome, TaskState};
-use ogham_input::ReadPolicy;
+use ogham_input::Access;
+use ogham_plan::Insert;
 use ogham_storage::{Replace, Store};
 use ogham_types::json::Node;
 use ogham_types::time::{Interval, iso_text, now_ms};
@@ -17,6 +18,7 @@ use tokio::sync::Semaphore;
 use crate::fresh::check_columns;
 use crate::load::{Load, Progress};
 use crate::spec::{Mode, TaskSpec};
+use crate::{Reading, RunQuery};
 use ogham_input::secrets::masked;
 
 /// Each has an equal share of the memory, and uses every core. Two, so that a small task need not wait for a large one.
@@ -26,7 +28,7 @@ const MAX_UNFINISHED_TASKS: usize = 1000;
 
 pub struct Tasks {
     store: Arc<Store>,
-    policy: ReadPolicy,
+    access: Access,
     memory_bytes: usize,
     threads: usize,
     slots: Semaphore,
@@ -45,21 +47,52 @@ struct Running {
     progress: Mutex<Progress>,
     log: Mutex<String>,
     cancel: Cancel,
+    stage: Mutex<Stage>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// For a replace of the same times.
+    Waiting,
+    /// For its share of the memory.
+    Pending,
+    Running,
 }
 
 impl Tasks {
-    pub fn new(store: Arc<Store>, policy: ReadPolicy, memory_bytes: usize, threads: usize) -> Arc<Self> {
+    pub fn new(store: Arc<Store>, access: Access, memory_bytes: usize, threads: usize) -> Arc<Self> {
         let (slots, memory_bytes) = (Semaphore::new(TASKS_AT_ONCE), memory_bytes / TASKS_AT_ONCE);
-        Arc::new(Self { store, policy, memory_bytes, threads, slots, unfinished: Mutex::default() })
+        Arc::new(Self { store, access, memory_bytes, threads, slots, unfinished: Mutex::default() })
+    }
+
+    /// The datasources are as they are now.
+    pub fn reading(&self) -> Reading {
+        Reading {
+            store: self.store.clone(),
+            access: self.access.clone(),
+            timelines: self.store.timelines(),
+            threads: self.threads,
+        }
     }
 
     pub async fn submit(self: &Arc<Self>, json: Json) -> Result<Submitted> {
-        let tasks = self.clone();
-        crate::uninterrupted(async move { tasks.start(&json).await }).await
+        let spec = TaskSpec::from_json(&Node::root(&json), &self.access)?;
+        crate::uninterrupted(self.clone().start(spec, masked(&json))).await
     }
 
-    async fn start(self: Arc<Self>, json: &Json) -> Result<Submitted> {
-        let spec = TaskSpec::from_json(&Node::root(json))?;
+    /// `payload` is what the task shows of itself.
+    pub fn submit_insert(
+        self: &Arc<Self>,
+        insert: &Insert,
+        context: &Node,
+        run: Arc<RunQuery>,
+        payload: Json,
+    ) -> impl Future<Output = Result<Submitted>> + use<> {
+        let (tasks, spec) = (self.clone(), TaskSpec::of_insert(insert, context, run));
+        async move { crate::uninterrupted(tasks.start(spec?, payload)).await }
+    }
+
+    async fn start(self: Arc<Self>, spec: TaskSpec, payload: Json) -> Result<Submitted> {
         if self.unfinished.lock().len() >= MAX_UNFINISHED_TASKS {
             return Err(Error::new(
                 ErrorKind::Busy,
@@ -79,7 +112,7 @@ impl Tasks {
             duration_ms: None,
             error: None,
         };
-        self.store.catalog().add_task(&task, &masked(json)).await?;
+        self.store.catalog().add_task(&task, &payload).await?;
 
         let reach = spec.schema.intervals.clone().unwrap_or(vec![Interval::ETERNITY]);
         let replace = (spec.mode != Mode::Append).then(|| self.store.queue_replace(&task.datasource, reach));
@@ -92,6 +125,7 @@ impl Tasks {
             progress,
             log: Mutex::default(),
             cancel: Cancel::default(),
+            stage: Mutex::new(Stage::Waiting),
         });
         running.note("submitted");
         self.unfinished.lock().insert(id, running.clone());
@@ -114,6 +148,7 @@ impl Tasks {
             if let Some(replace) = &replace {
                 replace.wait_for_turn().await;
             }
+            *running.stage.lock() = Stage::Pending;
             self.slots.acquire().await.expect("the slots are never closed")
         });
         let _slot = loop {
@@ -122,20 +157,14 @@ impl Tasks {
                 Err(_) => running.cancel.check()?,
             }
         };
-        let (tasks, task) = (self.clone(), running.clone());
+        *running.stage.lock() = Stage::Running;
+        let (mut reading, task, memory_bytes) = (self.reading(), running.clone(), self.memory_bytes);
+        reading.timelines =
+            replace.as_ref().map_or(reading.timelines.clone(), |replace| replace.view(&reading.timelines));
+        running.note("reading");
         let loading = tokio::task::spawn_blocking(move || {
-            let inputs = task.spec.source.inputs(&tasks.policy)?;
-            task.note(&format!("reading {} files", inputs.len()));
-            let Self { store, memory_bytes, threads, .. } = &*tasks;
-            Load {
-                spec: &task.spec,
-                store,
-                progress: &task.progress,
-                cancel: &task.cancel,
-                memory_bytes: *memory_bytes,
-                threads: *threads,
-            }
-            .run(inputs)
+            Load { spec: &task.spec, reading: &reading, progress: &task.progress, cancel: &task.cancel, memory_bytes }
+                .run()
         });
         let written =
             loading.await.map_err(|error| Error::internal(format!("the task met a bug in Ogham: {error}")))??;
@@ -195,6 +224,11 @@ impl Tasks {
         Ok(self.store.catalog().tasks().await?.into_iter().map(|task| self.as_seen(task)).collect())
     }
 
+    /// `None` once it has ended.
+    pub fn stage(&self, id: &str) -> Option<Stage> {
+        self.unfinished.lock().get(id).map(|running| *running.stage.lock())
+    }
+
     fn as_seen(&self, task: Task) -> Task {
         if self.unfinished.lock().contains_key(&task.id) {
             Task { state: TaskState::Running, duration_ms: None, error: None, ..task }
@@ -248,7 +282,19 @@ impl Running {
             "segmentAvailabilityWaitTimeMs": 0,
             "errorMsg": error,
         });
-        json!({"ingestionStatsAndErrors": {"type": "ingestionStatsAndErrors", "taskId": self.id, "payload": payload}})
+        let mut reports = json!({"ingestionStatsAndErrors": {"type": "ingestionStatsAndErrors", "taskId": self.id, "payload": payload}});
+        if matches!(self.spec.rows, crate::spec::Rows::Query(_)) {
+            let mut status = json!({"status": if state == "COMPLETED" { "SUCCESS" } else { "RUNNING" }, "durationMs": self.started.elapsed().as_millis() as u64});
+            if let Some(error) = error {
+                (status["status"], status["errorReport"]) = (
+                    "FAILED".into(),
+                    json!({"taskId": self.id, "error": {"errorCode": "UnknownError", "errorMessage": error}}),
+                );
+            }
+            reports["multiStageQuery"] =
+                json!({"type": "multiStageQuery", "taskId": self.id, "payload": {"status": status}});
+        }
+        reports
     }
 
     fn outcome(&self, error: Option<String>) -> TaskOutcome {

@@ -8,10 +8,11 @@ use ureq::http::Uri;
 
 use crate::ReadPolicy;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Access {
     pub read: ReadPolicy,
     pub fetch: FetchPolicy,
+    pub uploads: crate::Uploads,
 }
 
 #[derive(Clone, Debug)]

@@ -1,13 +1,31 @@
 //! The `inputFormat` of a spec, and the `parseSpec` that came before it.
 
+use std::sync::Arc;
+
 use ogham_types::json::Node;
 use ogham_types::{Result, quoted};
 
-#[derive(Clone, Debug)]
+use crate::formats::lines::LinePattern;
+use crate::{Access, MessageFormat};
+
+#[derive(Clone)]
 pub enum Format {
     Json,
     Delimited(Delimited),
-    Parquet { reads_binary_as_text: bool },
+    Lines(Arc<LinePattern>),
+    Binary {
+        kind: Binary,
+        reads_binary_as_text: bool,
+    },
+    /// Each file is one message.
+    Message(Arc<MessageFormat>),
+}
+
+#[derive(Clone, Copy)]
+pub enum Binary {
+    Parquet,
+    Orc,
+    Avro,
 }
 
 #[derive(Clone, Debug)]
@@ -26,7 +44,7 @@ pub struct Delimited {
 
 const KEYS: &str = "type format flattenSpec featureSpec keepNullColumns assumeNewlineDelimited useJsonNodeReader \
                     delimiter listDelimiter columns findColumnsFromHeader hasHeaderRow skipHeaderRows tryParseNumbers \
-                    binaryAsString timestampSpec dimensionsSpec";
+                    binaryAsString pattern timestampSpec dimensionsSpec";
 
 impl Format {
     /// CSV of which nothing more is said: it has a header, and may turn out to have another separator.
@@ -43,15 +61,36 @@ impl Format {
         })
     }
 
+    /// Reads an `inputFormat` for files.
+    pub fn of_files(node: &Node, access: &Access, warnings: &mut Vec<String>) -> Result<Self> {
+        match node.required_str("type")? {
+            "protobuf" | "avro_stream" => Ok(Self::Message(MessageFormat::from_json(node, access, warnings)?.into())),
+            kind => Self::from_json(node, kind, warnings),
+        }
+    }
+
+    pub fn is_text(&self) -> bool {
+        !matches!(self, Self::Binary { .. } | Self::Message(_))
+    }
+
     pub fn from_json(node: &Node, kind: &str, warnings: &mut Vec<String>) -> Result<Self> {
         node.warn_of_unknown_keys(KEYS, warnings);
-        node.refuse(&["featureSpec"])?;
+        node.refuse(&["featureSpec", "schema", "extractUnionsByType"])?;
+        let binary = |kind| Ok(Self::Binary { kind, reads_binary_as_text: node.flag("binaryAsString")? });
         match kind {
             "json" => Ok(Self::Json),
             "csv" => Delimited::from_json(node, ",", true).map(Self::Delimited),
             "tsv" => Delimited::from_json(node, "\t", false).map(Self::Delimited),
-            "parquet" => Ok(Self::Parquet { reads_binary_as_text: node.flag("binaryAsString")? }),
-            other => Err(node.unknown("input format", other, &["json", "csv", "tsv", "parquet"])),
+            "regex" => Ok(Self::Lines(LinePattern::from_json(node)?.into())),
+            "lines" => Ok(Self::Lines(LinePattern::whole().into())),
+            "parquet" => binary(Binary::Parquet),
+            "orc" => binary(Binary::Orc),
+            "avro_ocf" => binary(Binary::Avro),
+            other => Err(node.unknown(
+                "input format",
+                other,
+                &["json", "csv", "tsv", "regex", "lines", "parquet", "orc", "avro_ocf", "protobuf"],
+            )),
         }
     }
 }

@@ -106,6 +106,24 @@ impl Layout {
     }
 }
 
+/// The separator, and how many lines come before the header, of a file of which nothing is known.
+pub(crate) fn guess_layout(text: &str) -> (&'static str, u64) {
+    let reading = |delimiter: &'static str| {
+        let crate::Format::Delimited(csv) = crate::Format::csv_with_header() else { unreachable!("CSV is delimited") };
+        let records: Vec<Candidate> = candidates(text, 0, &Delimited { delimiter: delimiter.into(), ..csv }).collect();
+        let filled = |record: &Candidate| record.names.iter().filter(|name| !name.trim().is_empty()).count();
+        // A title has fewer cells than the header, which has as many as the fullest row, or nearly.
+        let most = records.iter().map(filled).max()?;
+        let header = records.iter().position(|record| filled(record) >= 2.max(most / 2 + 1))?;
+        let (width, rows) = (records[header].names.len(), &records[header + 1..]);
+        let fitting = rows.iter().filter(|row| row.names.len() == width).count();
+        let score = (fitting * 2 >= rows.len(), std::cmp::Reverse(header), fitting, width);
+        Some((score, delimiter, crate::splits::count_lines(&text.as_bytes()[..records[header].start])))
+    };
+    let best = OTHER_DELIMITERS.into_iter().rev().filter_map(reading).max_by_key(|(score, ..)| *score);
+    best.map_or((",", 0), |(_, delimiter, lines)| (delimiter, lines))
+}
+
 /// The first records from `start` on that are not blank.
 fn candidates(text: &str, mut start: usize, format: &Delimited) -> impl Iterator<Item = Candidate> {
     let records = std::iter::from_fn(move || {

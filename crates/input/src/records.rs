@@ -91,7 +91,7 @@ pub struct Records {
 }
 
 impl Records {
-    pub(crate) fn new(file: &Arc<str>, unit: &'static str, fields: &Fields) -> Self {
+    pub fn new(file: &Arc<str>, unit: &'static str, fields: &Fields) -> Self {
         Self {
             file: file.clone(),
             unit,
@@ -302,12 +302,23 @@ impl Records {
             .for_each(|null| *null = cell);
     }
 
+    /// Keeps the first records, whether or not they were rejected.
+    pub fn keep_first(&mut self, count: usize) {
+        let mut places: Vec<u64> =
+            self.places.iter().copied().chain(self.rejected.iter().map(|problem| problem.place.1)).collect();
+        places.sort_unstable();
+        let Some(&end) = places.get(count) else { return };
+        self.rejected.retain(|problem| problem.place.1 < end);
+        self.places.truncate(count - self.rejected.len());
+        self.columns.iter_mut().for_each(|cells| cells.truncate(self.places.len()));
+    }
+
     pub(crate) fn is_full(&self) -> bool {
         (self.rows() + self.rejected.len()) * self.columns.len() >= BATCH_CELLS
     }
 
     /// Hands over the rows so far, and goes on with the same columns.
-    pub(crate) fn take(&mut self) -> Self {
+    pub fn take(&mut self) -> Self {
         let fields = Fields { named: self.names.clone(), ..Fields::default() };
         let next = Self {
             is_present: self.is_present.clone(),

@@ -37,7 +37,7 @@ pub fn masked(json: &Json) -> Json {
             key.clone(),
             if is_plain {
                 value.clone()
-            } else if key == "headers"
+            } else if matches!(key.as_str(), "headers" | "requestHeaders")
                 && let Json::Object(headers) = value
             {
                 // Any header may be a credential.

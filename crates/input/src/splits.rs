@@ -1,161 +1,148 @@
 //! Cutting inputs into splits that can be parsed side by side.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::bufread::MultiGzDecoder;
 use ogham_types::{Error, Result, quoted};
 
+use crate::format::Binary;
+use crate::formats::lines::LinePattern;
+use crate::formats::{avro, orc, parquet};
 use crate::header::Layout;
-use crate::parquet::ParquetSplit;
 use crate::row_writer::RowWriter;
-use crate::source::Content;
-use crate::{Fields, Format, Input, Records, delimited, json, parquet};
+use crate::sources::Content;
+use crate::unpack::{Opened, Reader, unreadable};
+use crate::{Fields, Format, Input, MessageFormat, Records, delimited, json};
 
 const SPLIT_BYTES: usize = 2 << 20;
 const MAX_RECORD_BYTES: usize = 64 << 20;
 
-const OTHER_CONTAINERS: [(&[u8], &str); 7] = [
-    (b"\x28\xb5\x2f\xfd", "zstd compression"),
-    (b"BZh91AY&SY", "bzip2 compression"),
-    (b"\xfd7zXZ\0", "xz compression"),
-    (b"PK\x03\x04", "a zip archive or a spreadsheet"),
-    (b"\xff\x06\0\0sNaPpY", "snappy compression"),
-    (b"Obj\x01", "an Avro file"),
-    (b"PAR1\x15", "a Parquet file, as a text format,"),
-];
+type Lazy<T> = Box<dyn Iterator<Item = Result<T>> + Send>;
+
+/// Some records that one thread can parse.
+pub trait Part: Send + Sync {
+    /// Roughly how many bytes of input this is.
+    fn size_bytes(&self) -> usize;
+    /// Hands over the records in batches.
+    fn parse(&self, fields: &Fields, visit: &mut dyn FnMut(Records) -> Result<()>) -> Result<()>;
+}
+
+pub type Split = Arc<dyn Part>;
 
 pub struct Splits {
     inputs: std::vec::IntoIter<Input>,
+    /// The rest of the archive that is being read.
+    members: Lazy<Input>,
+    ready: Lazy<Split>,
     format: Format,
     fields: Fields,
     scratch: PathBuf,
-    text: Option<(TextFile, Syntax)>,
-    ready: std::vec::IntoIter<ParquetSplit>,
     /// What was assumed about files that differ from their spec.
     pub warnings: Vec<String>,
 }
 
-pub struct Split(Kind);
-
-enum Kind {
-    Text { file: Arc<str>, syntax: Syntax, first_line: u64, bytes: Vec<u8> },
-    Parquet(ParquetSplit),
+struct Text {
+    file: Arc<str>,
+    syntax: Syntax,
+    first_line: u64,
+    bytes: Vec<u8>,
 }
 
 #[derive(Clone)]
 enum Syntax {
     Json(json::Shape),
     Delimited(Arc<Layout>),
+    Lines(Arc<LinePattern>),
+    Message(Arc<MessageFormat>),
 }
 
 struct TextFile {
     name: Arc<str>,
-    reader: Box<dyn Read + Send>,
+    reader: Reader,
     /// Read, but in no split yet. It starts with a record.
     pending: Vec<u8>,
     is_read: bool,
     next_line: u64,
 }
 
+fn lazy<T: Part + 'static>(parts: impl Iterator<Item = Result<T>> + Send + 'static) -> Lazy<Split> {
+    Box::new(parts.map(|part| Ok(Arc::new(part?) as Split)))
+}
+
 impl Splits {
-    /// A gzipped Parquet file is unzipped into `scratch`.
+    /// What must be unpacked to be read goes into `scratch`.
     pub fn new(inputs: Vec<Input>, format: Format, fields: Fields, scratch: PathBuf) -> Self {
-        Self {
-            inputs: inputs.into_iter(),
-            format,
-            fields,
-            scratch,
-            text: None,
-            ready: Vec::new().into_iter(),
-            warnings: Vec::new(),
-        }
+        let (members, ready) = (Box::new(std::iter::empty()), Box::new(std::iter::empty()));
+        Self { inputs: inputs.into_iter(), members, ready, format, fields, scratch, warnings: Vec::new() }
     }
 
     pub fn next_split(&mut self) -> Result<Option<Split>> {
         loop {
-            if let Some(split) = self.ready.next() {
-                return Ok(Some(Split(Kind::Parquet(split))));
-            }
-            if let Some((file, syntax)) = &mut self.text
-                && let Some(split) = file.cut(syntax).map_err(|error| in_file(&file.name, error))?
-            {
+            if let Some(split) = self.ready.next().transpose()? {
                 return Ok(Some(split));
             }
-            self.text = None;
-            let Some(input) = self.inputs.next() else { return Ok(None) };
-            self.open(&input).map_err(|error| in_file(&input.name, error))?;
+            let member = self.members.next().transpose()?;
+            let is_member = member.is_some();
+            let Some(input) = member.or_else(|| self.inputs.next()) else { return Ok(None) };
+            if let Content::Rows(rows) = input.content {
+                return Ok(Some(rows));
+            }
+            self.open(&input, is_member).map_err(|error| in_file(&input.name, error))?;
         }
     }
 
-    fn open(&mut self, input: &Input) -> Result<()> {
-        let Some((mut reader, is_gzipped)) = input.unzipped()? else { return Ok(()) };
-        if let Format::Parquet { reads_binary_as_text } = self.format {
-            let bytes = match &input.content {
-                Content::File(path) if !is_gzipped => parquet::SharedFile::open(File::open(path).map_err(unreadable)?),
-                _ => {
-                    let mut copy = tempfile::tempfile_in(&self.scratch)
-                        .map_err(|error| Error::storage("make a scratch file", error))?;
-                    io::copy(&mut reader, &mut copy).map_err(unreadable)?;
-                    parquet::SharedFile::open(copy)
+    fn open(&mut self, input: &Input, is_member: bool) -> Result<()> {
+        let (opened, name) = (input.open()?, &input.name);
+        match self.format {
+            _ if opened.start.is_empty() => {}
+            _ if opened.is_archive() && is_member => return Err(Error::unsupported("an archive inside an archive")),
+            _ if opened.is_archive() => {
+                let (members, name) = (input.members(opened, &self.scratch)?, name.clone());
+                self.members = Box::new(members.map(move |member| member.map_err(|error| in_file(&name, error))));
+            }
+            Format::Binary { kind, reads_binary_as_text: as_text } => {
+                self.ready = match kind {
+                    Binary::Avro => lazy(avro::Container::open(name, opened.reader, as_text)?),
+                    Binary::Orc => {
+                        lazy(orc::stripes(name, input.seekable(opened, &self.scratch)?, as_text)?.into_iter().map(Ok))
+                    }
+                    Binary::Parquet => lazy(
+                        parquet::splits(name, input.seekable(opened, &self.scratch)?, as_text)?.into_iter().map(Ok),
+                    ),
                 }
-            };
-            self.ready = parquet::splits(&input.name, bytes.map_err(unreadable)?, reads_binary_as_text)?.into_iter();
-            return Ok(());
+            }
+            _ if let Some(kind) = opened.binary_format() => {
+                return Err(Error::invalid(format!("it is not text; set the [type] of the inputFormat to {kind}")));
+            }
+            _ => self.ready = self.open_text(name, opened)?,
         }
+        Ok(())
+    }
 
-        let reader = decoded(reader);
-        let mut file = TextFile { name: input.name.clone(), reader, pending: Vec::new(), is_read: false, next_line: 1 };
+    fn open_text(&mut self, name: &Arc<str>, opened: Opened) -> Result<Lazy<Split>> {
+        let reader = if self.format.is_text() { opened.into_text() } else { opened.reader };
+        let mut file = TextFile { name: name.clone(), reader, pending: Vec::new(), is_read: false, next_line: 1 };
         file.read(SPLIT_BYTES)?;
-        if let Some((_, container)) = OTHER_CONTAINERS.iter().find(|(magic, _)| file.pending.starts_with(magic)) {
-            return Err(Error::unsupported(format_args!("reading {container}")));
-        }
         let syntax = match &self.format {
             Format::Delimited(format) => {
                 let (layout, header_bytes, notes) = Layout::find(format, &self.fields, &file.pending, file.is_read)?;
-                self.warnings.extend(notes.into_iter().map(|note| format!("file {}: {note}", quoted(&input.name))));
+                self.warnings.extend(notes.into_iter().map(|note| format!("file {}: {note}", quoted(name))));
                 file.take(header_bytes);
                 Syntax::Delimited(Arc::new(layout))
             }
+            Format::Lines(pattern) => Syntax::Lines(pattern.clone()),
+            Format::Message(format) => Syntax::Message(format.clone()),
             _ => Syntax::Json(json::Shape::of(&file.pending)),
         };
-        self.text = Some((file, syntax));
-        Ok(())
-    }
-}
-
-type Reader = Box<dyn Read + Send>;
-
-fn decoded(reader: Reader) -> Reader {
-    Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader))
-}
-
-impl Input {
-    /// Its bytes, and whether they were gzipped. `None` if it is empty.
-    fn unzipped(&self) -> Result<Option<(Reader, bool)>> {
-        let mut reader: Box<dyn BufRead + Send> = match &self.content {
-            Content::File(path) => Box::new(BufReader::with_capacity(1 << 16, File::open(path).map_err(unreadable)?)),
-            Content::Memory(bytes) => Box::new(io::Cursor::new(bytes.clone())),
-        };
-        Ok(match reader.fill_buf().map_err(unreadable)? {
-            [] => None,
-            [0x1f, 0x8b, ..] => Some((Box::new(MultiGzDecoder::new(reader)), true)),
-            _ => Some((reader, false)),
-        })
-    }
-
-    /// Its text, as UTF-8.
-    pub fn text(&self) -> Result<impl Read + use<>> {
-        Ok(decoded(self.unzipped()?.map_or(Box::new(io::empty()), |(reader, _)| reader)))
+        Ok(lazy(std::iter::from_fn(move || file.cut(&syntax).map_err(|error| in_file(&file.name, error)).transpose())))
     }
 }
 
 impl TextFile {
     fn read(&mut self, bytes: usize) -> Result<()> {
-        self.pending.reserve(bytes + 64);
+        // A small file needs no large buffer.
+        self.pending.reserve(if self.next_line > 1 { bytes + 64 } else { 0 });
         self.is_read =
             self.reader.by_ref().take(bytes as u64).read_to_end(&mut self.pending).map_err(unreadable)? < bytes;
         Ok(())
@@ -167,7 +154,7 @@ impl TextFile {
         std::mem::replace(&mut self.pending, rest)
     }
 
-    fn cut(&mut self, syntax: &Syntax) -> Result<Option<Split>> {
+    fn cut(&mut self, syntax: &Syntax) -> Result<Option<Text>> {
         let end = loop {
             if self.is_read {
                 break self.pending.len();
@@ -176,6 +163,8 @@ impl TextFile {
                 let end = match syntax {
                     Syntax::Json(shape) => shape.last_record_end(&self.pending),
                     Syntax::Delimited(layout) => delimited::last_record_end(&self.pending, &layout.format),
+                    Syntax::Lines(_) => memchr::memrchr(b'\n', &self.pending).map(|end| end + 1),
+                    Syntax::Message(_) => None,
                 };
                 if let Some(end) = end {
                     break end;
@@ -201,42 +190,33 @@ impl TextFile {
                 self.next_line
             )));
         }
-        Ok(Some(Split(Kind::Text { file: self.name.clone(), syntax: syntax.clone(), first_line, bytes })))
+        Ok(Some(Text { file: self.name.clone(), syntax: syntax.clone(), first_line, bytes }))
     }
 }
 
-impl Split {
-    /// Roughly how many bytes of input this is.
-    pub fn size_bytes(&self) -> usize {
-        match &self.0 {
-            Kind::Text { bytes, .. } => bytes.len(),
-            Kind::Parquet(split) => split.size_bytes,
-        }
+impl Part for Text {
+    fn size_bytes(&self) -> usize {
+        self.bytes.len()
     }
 
-    /// Hands over the records in batches.
-    pub fn parse(&self, fields: &Fields, visit: &mut dyn FnMut(Records) -> Result<()>) -> Result<()> {
-        match &self.0 {
-            Kind::Parquet(split) => split.parse(fields, visit),
-            Kind::Text { file, syntax, first_line, bytes } => {
-                let mut writer = RowWriter::new(Records::new(file, "line", fields), fields);
-                let mut visited = Ok(());
-                let after_record = &mut |records: &mut Records| {
-                    if records.is_full() {
-                        visited = visit(records.take());
-                    }
-                    visited.clone()
-                };
-                let parsed = match syntax {
-                    Syntax::Json(shape) => json::parse(bytes, *shape, *first_line, &mut writer, after_record),
-                    Syntax::Delimited(layout) => {
-                        delimited::parse(bytes, layout, *first_line, &mut writer, after_record)
-                    }
-                };
-                visited.and(parsed.map_err(|error| in_file(file, error)))?;
-                visit(writer.records.take())
+    fn parse(&self, fields: &Fields, visit: &mut dyn FnMut(Records) -> Result<()>) -> Result<()> {
+        let Self { file, syntax, first_line, bytes } = self;
+        let mut writer = RowWriter::new(Records::new(file, "line", fields), fields);
+        let mut visited = Ok(());
+        let after_record = &mut |records: &mut Records| {
+            if records.is_full() {
+                visited = visit(records.take());
             }
-        }
+            visited.clone()
+        };
+        let parsed = match syntax {
+            Syntax::Json(shape) => json::parse(bytes, *shape, *first_line, &mut writer, after_record),
+            Syntax::Delimited(layout) => delimited::parse(bytes, layout, *first_line, &mut writer, after_record),
+            Syntax::Lines(pattern) => pattern.parse(bytes, *first_line, &mut writer, after_record),
+            Syntax::Message(format) => format.decode_file(bytes, fields, &mut writer),
+        };
+        visited.and(parsed.map_err(|error| in_file(file, error)))?;
+        visit(writer.records.take())
     }
 }
 
@@ -244,10 +224,6 @@ impl Split {
 pub(crate) fn count_lines(text: &[u8]) -> u64 {
     let count = |end| memchr::memchr_iter(end, text).count() as u64;
     Some(count(b'\n')).filter(|&lines| lines > 0).unwrap_or_else(|| count(b'\r'))
-}
-
-fn unreadable(error: io::Error) -> Error {
-    Error::invalid(format!("it cannot be read to its end: {error}"))
 }
 
 pub(crate) fn in_file(name: &str, error: Error) -> Error {

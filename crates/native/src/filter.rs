@@ -6,7 +6,7 @@ use ogham_types::json::Node;
 use ogham_types::{Lookups, Result, Type, Value};
 
 use crate::dimension::call;
-use crate::expression::{Expression, as_values, type_named};
+use crate::expression::{Expression, as_values};
 use crate::query::intervals;
 use crate::table::{Table, VALUE_TYPES, sort_order};
 
@@ -84,7 +84,7 @@ impl Table {
             "null" => Ok(column("column")?.is_null()),
             "arrayContainsElement" => {
                 let element = node.get("elementMatchValue").map_or(Value::Null, |value| Value::simplest(value.json));
-                let ty = node.optional("elementMatchValueType", |ty| ty.parsed(type_named))?.unwrap_or(element.ty());
+                let ty = node.optional("elementMatchValueType", |ty| ty.parsed(Type::named))?.unwrap_or(element.ty());
                 let wanted = call("ARRAY", vec![Expr::literal(element).cast(ty)?])?;
                 located(call("ARRAY_CONTAINS", vec![column("column")?, wanted]))
             }
@@ -192,7 +192,7 @@ fn is_any_of(column: Expr, values: Vec<Value>) -> Result<Expr> {
 
 fn match_value(filter: &Node, value: &Node) -> Result<Value> {
     if let Some(ty) = filter.json["matchValueType"].as_str().filter(|ty| ty.starts_with("ARRAY<")) {
-        let typed = type_named(ty)
+        let typed = Type::named(ty)
             .and_then(|ty| Expr::literal(Value::simplest(value.json)).cast(ty))
             .map_err(|error| value.locate(error))?;
         return typed.as_literal().cloned().ok_or_else(|| value.error(format_args!("{} is not an {ty}", value.json)));

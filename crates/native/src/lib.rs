@@ -28,7 +28,7 @@ use ogham_types::time::Interval;
 use ogham_types::{Error, Result};
 
 pub use aggregator_spec::{aggregator_of, field_name};
-pub use expression::{Expression, type_named};
+pub use expression::Expression;
 pub use filter::{bind_filter, filter_inputs};
 use query::Query;
 pub use query::intervals;

@@ -18,7 +18,7 @@ pub(crate) fn relation(query: &Query) -> Result<Relation> {
         names = query.table.names.clone();
     }
     let as_stored = |column: Expr| if column.ty().is_time() { column.cast(Type::Long) } else { Ok(column) };
-    let types = json.list("columnTypes", |ty| ty.json.as_str().map(|_| ty.parsed(crate::type_named)).transpose())?;
+    let types = json.list("columnTypes", |ty| ty.json.as_str().map(|_| ty.parsed(Type::named)).transpose())?;
     let column = |(index, name): (usize, &String)| {
         let absent = Expr::null(types.get(index).copied().flatten().unwrap_or(Type::String));
         as_stored(query.table.find(name).unwrap_or(absent))

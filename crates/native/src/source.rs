@@ -8,7 +8,6 @@ use ogham_types::json::Node;
 use ogham_types::time::Interval;
 use ogham_types::{Column, Error, Result, TIME_COLUMN, Type, Value, quoted};
 
-use crate::expression::type_named;
 use crate::query::Query;
 use crate::table::Table;
 use crate::{group_by, scan, timeseries, top_n, virtual_columns};
@@ -211,7 +210,7 @@ fn union(parts: Vec<Source>) -> Result<Source> {
 
 fn inline(node: &Node) -> Result<Relation> {
     let (names, declared) =
-        (node.strings("columnNames")?, node.list("columnTypes", |ty| ty.json.as_str().map(type_named).transpose())?);
+        (node.strings("columnNames")?, node.list("columnTypes", |ty| ty.json.as_str().map(Type::named).transpose())?);
     let row = |row: &Node| {
         let cells = row.json.as_array().filter(|cells| cells.len() == names.len());
         cells

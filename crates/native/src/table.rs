@@ -5,7 +5,7 @@ use ogham_functions::library::SortOrder;
 use ogham_types::json::Node;
 use ogham_types::{Lookups, Result, TIME_COLUMN, Type, did_you_mean, quoted};
 
-use crate::expression::{Expression, as_values, type_named};
+use crate::expression::{Expression, as_values};
 
 #[derive(Clone)]
 pub(crate) struct Table {
@@ -36,7 +36,7 @@ impl Table {
         let value = node
             .require("expression")?
             .parsed(|text| Expression::parse(text)?.bind(&|name| self.column(name), &self.lookups))?;
-        match node.optional("outputType", |ty| ty.parsed(type_named))? {
+        match node.optional("outputType", |ty| ty.parsed(Type::named))? {
             Some(Type::String) => as_values(value).cast(Type::String),
             Some(ty) => value.cast(ty),
             None if value.ty().is_time() => value.cast(Type::Long),

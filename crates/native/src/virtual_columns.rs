@@ -9,7 +9,7 @@ use ogham_types::{Error, JsonPath, PathStep, Result, Type, quoted};
 use serde_json::Value as Json;
 
 use crate::dimension::{call, is_kept};
-use crate::expression::{Expression, type_named};
+use crate::expression::Expression;
 use crate::table::Table;
 
 const MAX_VIRTUAL_COLUMNS: usize = 10_000;
@@ -89,7 +89,7 @@ impl Table {
             "nested-field" => {
                 let (document, path) =
                     (self.column(node.required_str("columnName")?), Expr::literal(path(node)?.to_string()));
-                match node.optional("expectedType", |ty| ty.parsed(type_named))?.unwrap_or(Type::String) {
+                match node.optional("expectedType", |ty| ty.parsed(Type::named))?.unwrap_or(Type::String) {
                     ty if ty == Type::Json || node.flag("processFromRaw")? => call("JSON_QUERY", vec![document, path]),
                     ty => json::value_at(document, path, ty),
                 }

@@ -19,6 +19,8 @@ pub struct QueryContext {
     pub groups_multi_values: bool,
     pub stringifies_arrays: bool,
     pub finalizes_sketches: bool,
+    /// Off, an `INSERT` stores what its aggregates keep, so that they can be combined further.
+    pub finalizes_aggregates: bool,
     pub outer_limit: Option<usize>,
 }
 
@@ -37,6 +39,7 @@ impl QueryContext {
             groups_multi_values: context.optional("groupByEnableMultiValueUnnesting", Node::bool)?.unwrap_or(true),
             stringifies_arrays: context.optional("sqlStringifyArrays", Node::bool)?.unwrap_or(true),
             finalizes_sketches: context.flag("sqlFinalizeOuterSketches")?,
+            finalizes_aggregates: context.optional("finalizeAggregations", Node::bool)?.unwrap_or(true),
             outer_limit: context.optional("sqlOuterLimit", Node::count)?,
         })
     }

@@ -22,6 +22,7 @@ impl Plan {
                 let outputs: Vec<String> = scan.outputs.iter().map(text).collect();
                 json!({"step": "scan", "dataSource": scan.datasource.name(), "filter": text(&scan.filter), "outputs": outputs})
             }
+            Self::External { columns, .. } => json!({"step": "external", "columns": columns.len()}),
             Self::Values { rows, .. } => json!({"step": "values", "rows": rows.len()}),
             Self::Filter { input, test } => json!({"step": "filter", "test": text(test), "input": input.describe()}),
             Self::Project { input, outputs } => {

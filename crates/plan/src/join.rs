@@ -61,7 +61,7 @@ impl Plan {
     pub fn replace_joins(self, replace: &impl Fn(Join) -> Result<Self>) -> Result<Self> {
         let below = |input: Box<Self>| input.replace_joins(replace).map(Box::new);
         Ok(match self {
-            Self::Scan(_) | Self::Values { .. } => self,
+            Self::Scan(_) | Self::Values { .. } | Self::External { .. } => self,
             Self::Join(join) => replace(Join {
                 left: join.left.replace_joins(replace)?,
                 right: join.right.replace_joins(replace)?,
@@ -82,7 +82,7 @@ impl Plan {
 
     pub fn has_joins(&self) -> bool {
         match self {
-            Self::Scan(_) | Self::Values { .. } => false,
+            Self::Scan(_) | Self::Values { .. } | Self::External { .. } => false,
             Self::Join(_) => true,
             Self::Union(inputs) => inputs.iter().any(Self::has_joins),
             Self::Filter { input, .. }

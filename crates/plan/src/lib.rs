@@ -2,6 +2,8 @@
 
 mod context;
 mod describe;
+mod distinct;
+mod external;
 mod facts;
 mod join;
 mod output;
@@ -15,6 +17,7 @@ use ogham_types::time::Interval;
 use ogham_types::{Batch, Column, LookupTable, Result, Type};
 
 pub use context::QueryContext;
+pub use external::{ExternalRows, ExternalTables, Insert, SentBatches};
 pub use facts::{ColumnFacts, SegmentFacts};
 pub use join::{Join, JoinKey, JoinKind};
 pub use output::Output;
@@ -52,6 +55,7 @@ pub trait Session {
     fn table_names(&self, schema: &str) -> Vec<String>;
     /// The segments whose time chunks the intervals touch, in order of time.
     fn segments(&self, datasource: &str, intervals: &[Interval]) -> Result<Vec<SegmentFacts>>;
+    fn external_tables(&self) -> Arc<dyn ExternalTables>;
     fn run(&self, plan: &Plan) -> Result<Batches>;
     /// Runs `write` for each task on the cores that are idle, and returns the texts in order.
     fn write_each(&self, tasks: usize, write: &(dyn Fn(usize) -> Vec<u8> + Sync)) -> Result<Vec<Vec<u8>>>;

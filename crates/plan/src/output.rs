@@ -9,13 +9,14 @@ const CHUNK_BYTES: usize = 256 << 10;
 
 pub struct Output<'a> {
     pub bytes: Vec<u8>,
+    has_sent: bool,
     send: &'a mut dyn FnMut(Vec<u8>) -> Result<()>,
 }
 
 impl<'a> Output<'a> {
     /// `send` gets each full chunk. The rest stays in `bytes`.
     pub fn new(send: &'a mut dyn FnMut(Vec<u8>) -> Result<()>) -> Self {
-        Self { bytes: Vec::with_capacity(4096), send }
+        Self { bytes: Vec::with_capacity(4096), has_sent: false, send }
     }
 
     #[inline]
@@ -23,6 +24,7 @@ impl<'a> Output<'a> {
         if self.bytes.len() < CHUNK_BYTES {
             return Ok(());
         }
+        self.has_sent = true;
         (self.send)(std::mem::replace(&mut self.bytes, Vec::with_capacity(CHUNK_BYTES + 4096)))
     }
 
@@ -64,6 +66,12 @@ impl<'a> Output<'a> {
             }
             is_first = false;
         }
+    }
+
+    /// Forgets what has been written. False if some of it has gone already.
+    pub fn start_again(&mut self) -> bool {
+        self.bytes.clear();
+        !self.has_sent
     }
 
     pub fn push(&mut self, text: &str) {

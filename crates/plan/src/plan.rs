@@ -10,7 +10,7 @@ use ogham_functions::window::WindowFunction;
 use ogham_functions::{Expr, Function};
 use ogham_types::{Result, Type, Value};
 
-use crate::{Datasource, Join};
+use crate::{Datasource, ExternalRows, Join};
 
 /// An expression is not folded into another if that would give it more nodes than this.
 const MAX_FOLDED_NODES: usize = 2000;
@@ -21,6 +21,11 @@ pub enum Plan {
     Values {
         types: Vec<Type>,
         rows: Arc<[Vec<Value>]>,
+    },
+    /// Some columns of files, each with its position among those declared.
+    External {
+        rows: Arc<dyn ExternalRows>,
+        columns: Vec<(usize, Type)>,
     },
     Filter {
         input: Box<Plan>,
@@ -135,6 +140,7 @@ impl Plan {
                 outputs.iter().map(Expr::ty).collect()
             }
             Self::Values { types, .. } => types.clone(),
+            Self::External { columns, .. } => columns.iter().map(|&(_, ty)| ty).collect(),
             Self::Aggregate { keys, aggregates, .. } => keys
                 .iter()
                 .map(|key| key.ty().single())
@@ -160,7 +166,7 @@ impl Plan {
         let nodes = |exprs: &[Expr]| exprs.iter().map(Expr::size).sum::<usize>();
         1 + match self {
             Self::Scan(scan) => scan.filter.size() + nodes(&scan.outputs),
-            Self::Values { .. } => 0,
+            Self::Values { .. } | Self::External { .. } => 0,
             Self::Filter { input, test } => input.size() + test.size(),
             Self::Project { input, outputs } => input.size() + nodes(outputs),
             Self::Aggregate { input, keys, aggregates } => input.size() + nodes(keys) + aggregates.len(),

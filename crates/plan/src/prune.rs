@@ -24,6 +24,9 @@ impl Plan {
         };
         let (plan, places) = match self {
             Self::Scan(scan) => return Ok(Self::Scan(TableScan { outputs: picked(&scan.outputs), ..scan })),
+            Self::External { rows, columns } => {
+                return Ok(Self::External { rows, columns: wanted.iter().map(|&index| columns[index]).collect() });
+            }
             Self::Values { .. } => (self, wanted.iter().map(|&index| (false, index)).collect()),
             Self::Union(inputs) => {
                 return inputs.into_iter().map(|input| input.keep(wanted)).collect::<Result<_>>().map(Self::Union);

@@ -49,7 +49,7 @@ impl Scan {
 }
 
 impl ReadAhead {
-    /// False once half the memory for caches is spent.
+    /// False once most of the memory for caches is spent.
     pub fn read(&self, segment: &Segment) -> Result<bool> {
         let Self { vocabulary, column, need } = self;
         if !vocabulary.has_room() {

@@ -127,7 +127,7 @@ impl Vocabulary {
     }
 
     pub(crate) fn has_room(&self) -> bool {
-        self.cache.budget.is_half_free()
+        self.cache.budget.has_plenty()
     }
 
     /// Charges a column's ids to the budget. To make room the other columns are let go, and at last this one.

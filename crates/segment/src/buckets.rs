@@ -132,6 +132,11 @@ impl Buckets {
 }
 
 impl Bucket {
+    /// The first strings end to end, and where each ends.
+    pub fn first(&self, count: usize) -> (&[u8], &[usize]) {
+        (&self.text[..self.starts[count]], &self.starts[1..=count])
+    }
+
     pub fn get(&self, position: usize) -> &[u8] {
         &self.text[self.starts[position]..self.starts[position + 1]]
     }

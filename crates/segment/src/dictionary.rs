@@ -14,6 +14,7 @@ use crate::buckets::{BUCKET_ENTRIES, Bucket, Buckets, DAMAGED};
 use crate::error::SegmentError;
 
 pub const NULL_ID: u32 = 0;
+const SAMPLED_BUCKETS: usize = 64;
 
 #[derive(Debug)]
 pub struct Dictionary {
@@ -68,7 +69,7 @@ impl Dictionary {
         if let Some((entries, _)) = self.decoded.get() {
             return Ok(entries.clone());
         }
-        let entries = self.decode(0..self.id_count() as u32)?;
+        let entries = self.decode_all()?;
         if let Some(claim) = self.budget.claim(entries.get_buffer_memory_size()) {
             self.decoded.get_or_init(|| (entries.clone(), claim));
         }
@@ -81,7 +82,7 @@ impl Dictionary {
 
     /// As [`Self::entries`], for a caller that will not ask again.
     pub fn entries_once(&self) -> Result<StringArray> {
-        self.decoded.get().map_or_else(|| self.decode(0..self.id_count() as u32), |(entries, _)| Ok(entries.clone()))
+        self.decoded.get().map_or_else(|| self.decode_all(), |(entries, _)| Ok(entries.clone()))
     }
 
     /// A hash of every entry. They are kept for next time if the budget allows.
@@ -109,6 +110,29 @@ impl Dictionary {
         }
     }
 
+    fn decode_all(&self) -> Result<StringArray> {
+        let (strings, mut bucket, mut text) = (self.buckets.strings(), Bucket::default(), Vec::new());
+        let mut offsets = Vec::with_capacity(strings + 2);
+        offsets.extend([0, 0]);
+        for index in 0..strings.div_ceil(BUCKET_ENTRIES) {
+            let count = BUCKET_ENTRIES.min(strings - index * BUCKET_ENTRIES);
+            self.buckets.read(index, count, &mut bucket)?;
+            let (own, ends) = bucket.first(count);
+            if text.len() + own.len() > i32::MAX as usize {
+                return Err(too_long());
+            }
+            offsets.extend(ends.iter().map(|end| (text.len() + end) as i32));
+            text.extend_from_slice(own);
+            // The first few tell about how long the rest are, which spares copying as the text grows.
+            if index == SAMPLED_BUCKETS {
+                text.reserve((text.len() / (offsets.len() - 2) + 4).saturating_mul(strings).min(1 << 28));
+            }
+        }
+        text.shrink_to_fit();
+        let nulls = Some(BooleanBuffer::collect_bool(strings + 1, |id| id != NULL_ID as usize).into());
+        Ok(StringArray::try_new(OffsetBuffer::new(offsets.into()), text.into(), nulls).map_err(|_| DAMAGED)?)
+    }
+
     /// Quick when the ids ascend.
     pub(crate) fn decode(&self, ids: impl ExactSizeIterator<Item = u32>) -> Result<StringArray> {
         let (mut bucket, mut current) = (Bucket::default(), usize::MAX);
@@ -127,11 +151,15 @@ impl Dictionary {
                 }
                 text.extend_from_slice(bucket.get(position % BUCKET_ENTRIES));
             }
-            offsets.push(i32::try_from(text.len()).map_err(|_| Error::limit("one batch of strings takes over 2 GiB"))?);
+            offsets.push(i32::try_from(text.len()).map_err(|_| too_long())?);
             is_valid.push(id != NULL_ID);
         }
         text.shrink_to_fit();
         let nulls = Some(BooleanBuffer::from(is_valid).into());
         Ok(StringArray::try_new(OffsetBuffer::new(offsets.into()), text.into(), nulls).map_err(|_| DAMAGED)?)
     }
+}
+
+fn too_long() -> Error {
+    Error::limit("one batch of strings takes over 2 GiB")
 }

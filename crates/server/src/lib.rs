@@ -7,9 +7,11 @@ mod error;
 mod guard;
 mod lanes;
 mod lookups;
+mod previews;
 mod push;
 mod query;
 mod query_threads;
+mod sql_tasks;
 mod status;
 mod supervisors;
 mod tasks;
@@ -84,9 +86,9 @@ impl Server {
         };
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let fetch = FetchPolicy { private_hosts: (!config.is_loopback()).then(|| config.fetchable_hosts.clone()) };
-        let access = Access { read: policy.clone(), fetch };
+        let access = Access { read: policy, fetch, uploads: Default::default() };
         let lookups = ogham_lookups::Registry::start(store.clone(), access.clone(), Budget::new(fifth / 4)).await?;
-        let realtime = Realtime::start(store.clone(), access, fifth, cores).await?;
+        let realtime = Realtime::start(store.clone(), access.clone(), fifth, cores).await?;
         let listed = realtime.clone();
         let supervisors =
             Box::new(move || listed.supervisors().iter().map(|supervisor| supervisor.summary_with_spec()).collect());
@@ -94,7 +96,7 @@ impl Server {
             engine: Engine::new(store.clone(), 2 * fifth, cores, supervisors)?,
             realtime,
             lookups,
-            tasks: Tasks::new(store.clone(), policy, fifth, cores),
+            tasks: Tasks::new(store.clone(), access, fifth, cores),
             queries: Queries::new(config.query_context.clone(), cores)?,
             memory_bytes: config.memory_bytes,
             store,
@@ -153,6 +155,11 @@ impl Server {
     }
 }
 
+/// Does work that may wait for files or other hosts on a thread that may wait.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| ApiError::bug().0)?
+}
+
 fn routes() -> Router<Arc<App>> {
     let unknown = |request: Request| async move {
         let route = ogham_types::quoted(&format!("{} {}", request.method(), request.uri().path()));
@@ -165,6 +172,8 @@ fn routes() -> Router<Arc<App>> {
         .merge(status::routes())
         .merge(query::routes())
         .merge(tasks::routes())
+        .merge(sql_tasks::routes())
+        .merge(previews::routes())
         .merge(coordinator::routes());
     let routes =
         routes.merge(push::routes()).merge(supervisors::routes()).merge(lookups::routes()).merge(broker::routes());

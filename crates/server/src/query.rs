@@ -16,6 +16,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, post};
 use futures::StreamExt;
 use ogham_engine::{Admit, QuerySession};
+use ogham_ingest::Externals;
 use ogham_plan::{Output, QueryContext};
 use ogham_sql::{ResultFormat, SqlRequest};
 use ogham_types::json::{self, Node};
@@ -85,6 +86,20 @@ impl Queries {
             next_number: AtomicU64::new(0),
         })
     }
+
+    /// Adds what `SET` statements and the server's defaults give.
+    pub fn complete_context(&self, request: &mut Json, is_sql: bool) -> Result<()> {
+        Node::root(request).object()?.section("context")?;
+        if let (true, Some(text)) = (is_sql, request["query"].as_str()) {
+            ogham_sql::settings(text)?.into_iter().for_each(|(key, value)| request["context"][key] = value);
+        }
+        for (key, value) in &self.default_context {
+            if request["context"][key].is_null() {
+                request["context"][key] = value.clone();
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Open {
@@ -121,26 +136,21 @@ async fn native(app: Shared, RawQuery(query): RawQuery, body: Body) -> ApiResult
 }
 
 async fn sql(app: Shared, headers: HeaderMap, body: Body) -> ApiResult {
+    answer(app.0, Language::Sql, sql_request(&headers, body).await?, false).await
+}
+
+pub(crate) async fn sql_request(headers: &HeaderMap, body: Body) -> ApiResult<Json> {
     let body = read_body(body, MAX_QUERY_BYTES).await?;
     let is_text = headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/plain"));
-    let request = match std::str::from_utf8(&body) {
+    Ok(match std::str::from_utf8(&body) {
         Ok(text) if is_text && !text.trim_start().starts_with('{') => serde_json::json!({"query": text}),
         _ => json::parse(&body)?,
-    };
-    answer(app.0, Language::Sql, request, false).await
+    })
 }
 
 async fn answer(app: Arc<App>, language: Language, mut request: Json, is_pretty: bool) -> ApiResult {
     let arrived = Instant::now();
-    Node::root(&request).object()?.section("context")?;
-    if let (Language::Sql, Some(text)) = (language, request["query"].as_str()) {
-        ogham_sql::settings(text)?.into_iter().for_each(|(key, value)| request["context"][key] = value);
-    }
-    for (key, value) in &app.queries.default_context {
-        if request["context"][key].is_null() {
-            request["context"][key] = value.clone();
-        }
-    }
+    app.queries.complete_context(&mut request, language == Language::Sql)?;
     let (root, settings) = (Node::root(&request), Node::root(&request).section("context")?);
     let context = QueryContext::from_json(&settings, app.store.lookups())?;
     let id = settings.get("sqlQueryId").filter(|_| language == Language::Sql).or(settings.get("queryId"));
@@ -156,24 +166,32 @@ async fn answer(app: Arc<App>, language: Language, mut request: Json, is_pretty:
     let (sender, mut messages) = mpsc::channel(2);
     let priority = settings.optional("priority", Node::long)?.unwrap_or(0);
     let is_low = priority < 0 || settings.json["lane"] == "low";
+    let reading = app.tasks.reading();
+    let (timelines, externals) = (reading.timelines.clone(), Externals::new(reading, &settings)?);
     let (permit, owner) = (app.queries.lanes.enter(context.timeout).await, app.clone());
     owner.queries.threads.run(Box::new(move |offer_thread| {
         let turn = Turn::new(app.queries.lanes.clone(), permit, priority, cancel.clone());
-        let (paced, admitted, engine) = (turn.clone(), turn.clone(), app.engine.clone());
-        let admit: Admit = Box::new(move |work| match is_low || work.rows > LIGHT_ROWS && engine.is_memory_short() {
-            true => admitted.become_heavy(),
-            false => Ok(()),
-        });
+        let admit = || -> Admit {
+            let (turn, engine) = (turn.clone(), app.engine.clone());
+            Box::new(move |work| {
+                if is_low || work.rows > LIGHT_ROWS && engine.is_memory_short() { turn.become_heavy() } else { Ok(()) }
+            })
+        };
         let mut send = |part| {
             // From here on the client sets the pace, so the query no longer holds up others.
             turn.leave();
             let sent = Handle::current().block_on(sender.send_timeout(Message::Part(part), STALLED_CLIENT));
             sent.map_err(|_| Error::new(ErrorKind::Cancelled, "the client stopped reading"))
         };
+        let paced = turn.clone();
         let (mut out, cancel) = (Output::new(&mut send), cancel.with_pace(move || paced.pace()));
-        let outcome = cancel
-            .check()
-            .and_then(|()| run(&app.engine.session(&context, cancel, admit), language, &request, &context, &mut out));
+        let outcome = loop {
+            let session = app.engine.session(&context, timelines.clone(), externals.clone(), cancel.clone(), admit());
+            match cancel.check().and_then(|()| run(&session, language, &request, &context, &mut out)) {
+                Err(_) if externals.may_try_again() && out.start_again() => {}
+                outcome => break outcome,
+            }
+        };
         turn.leave();
         // Sending a last part after others may wait for the client, and the next query must not.
         if !turn.has_given_way() && sender.capacity() > 0 {

@@ -108,7 +108,8 @@ impl Binder<'_> {
             time: scope.column(TIME_COLUMN),
         };
         let Aggregation { aggregate, finish } = library::aggregate(name, args, &modifiers, &self.context.environment)?;
-        Ok(Aggregation { aggregate: aggregate.filtered(filter)?, finish })
+        let aggregation = Aggregation { aggregate: aggregate.filtered(filter)?, finish };
+        Ok(if self.keeps_states && self.queries == 1 { aggregation.unfinished() } else { aggregation })
     }
 }
 

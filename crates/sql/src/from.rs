@@ -135,6 +135,9 @@ impl Binder<'_> {
             {
                 (self.append(&call.args)?, None, alias)
             }
+            TableFactor::TableFunction { expr: ast::Expr::Function(call), alias } => {
+                (self.external(call)?, None, alias)
+            }
             TableFactor::Pivot { alias, .. } | TableFactor::Unpivot { alias, .. } => (self.pivot(table)?, None, alias),
             other => return Err(Error::unsupported(format_args!("{} in FROM", quoted(&other.to_string())))),
         };

@@ -42,6 +42,11 @@ impl Binder<'_> {
                 let aliased = names
                     .iter()
                     .position(is_named)
+                    // With `ARRAY_TO_MV(tags) AS tags`, Druid's way to roll up, the key is the whole array.
+                    .filter(|&item| {
+                        let is_array = |column: Expr| column.ty().is_nested() && column.ty() != Type::MultiString;
+                        outputs[item].ty() != Type::MultiString || !scope.column(&names[item]).is_some_and(is_array)
+                    })
                     .map(|item| outputs[item].clone())
                     .filter(|output| !has_later_result(output));
                 let key = aliased.map_or_else(|| self.ordinal_or_expr(source, outputs, scope), Ok)?;

@@ -6,8 +6,10 @@ mod call;
 mod dialect;
 mod explain;
 mod expr;
+mod external;
 mod from;
 mod grouping;
+mod insert;
 mod literal;
 mod parse;
 mod pivot;
@@ -24,10 +26,11 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use ogham_functions::Expr;
-use ogham_plan::{Output, QueryContext, Relation, Session};
+use ogham_plan::{Insert, Output, QueryContext, Relation, Session};
 use ogham_types::json::Node;
 use ogham_types::{Error, Result};
 
+pub use external::masked;
 pub use parse::settings;
 pub use results::ResultFormat;
 use sqlparser::ast::Ident;
@@ -56,6 +59,10 @@ struct Binder<'a> {
     /// The name that was last not found, which may belong to a query further out.
     missing: Option<Vec<Ident>>,
     datasources: BTreeSet<String>,
+    /// How many queries are being bound, one inside another.
+    queries: usize,
+    /// Whether the outermost query gives what its aggregates keep.
+    keeps_states: bool,
 }
 
 impl Binder<'_> {
@@ -80,9 +87,8 @@ impl<'a> SqlRequest<'a> {
         })
     }
 
-    pub fn run(&self, session: &dyn Session, context: &QueryContext, out: &mut Output) -> Result<()> {
-        let (started, (query, purpose)) = (Instant::now(), parse::parse(self.text)?);
-        let mut binder = Binder {
+    fn binder(&'a self, session: &'a dyn Session, context: &'a QueryContext) -> Binder<'a> {
+        Binder {
             session,
             context,
             parameters: &self.parameters,
@@ -91,8 +97,29 @@ impl<'a> SqlRequest<'a> {
             depth: 0,
             missing: None,
             datasources: BTreeSet::new(),
+            queries: 0,
+            keeps_states: false,
+        }
+    }
+
+    /// Plans an `INSERT` or a `REPLACE`.
+    pub fn insert(&self, session: &dyn Session, context: &QueryContext) -> Result<Insert> {
+        let (query, Some(clauses), Purpose::Run) = parse::parse(self.text)? else {
+            return Err(Error::invalid(
+                "only INSERT and REPLACE run as tasks; post any other statement to /druid/v2/sql",
+            ));
         };
-        let Relation { mut plan, names } = binder.query(&query, true)?;
+        Binder { keeps_states: !context.finalizes_aggregates, ..self.binder(session, context) }.insert(&query, &clauses)
+    }
+
+    pub fn run(&self, session: &dyn Session, context: &QueryContext, out: &mut Output) -> Result<()> {
+        let (started, (query, clauses, purpose)) = (Instant::now(), parse::parse(self.text)?);
+        let mut binder = self.binder(session, context);
+        let Relation { mut plan, names } = match (clauses, purpose) {
+            (None, _) => binder.query(&query, true)?,
+            (Some(clauses), Purpose::Explain) => binder.insert(&query, &clauses)?.relation,
+            _ => return Err(Error::invalid("INSERT and REPLACE run as tasks; post them to /druid/v2/sql/task")),
+        };
         if context.finalizes_sketches {
             let outputs = plan.columns().into_iter().map(ogham_functions::library::finalized).collect::<Result<_>>()?;
             plan = plan.project(outputs)?;

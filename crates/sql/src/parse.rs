@@ -9,12 +9,11 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 
 use crate::dialect::Druid;
+use crate::insert::{self, Clauses};
 use crate::spelling::{keyword, respell};
 
 /// Chains such as `a + b + c` nest without brackets, so their length is what bounds the depth of the tree.
 const MAX_WORDS_AND_OPERATORS: usize = 100_000;
-/// Druid's, whose syntax the parser does not know.
-const OTHER_STATEMENTS: [Keyword; 2] = [Keyword::INSERT, Keyword::REPLACE];
 const MAX_NESTING: usize = 100;
 /// The parser goes down several of its own levels for one of ours.
 const MAX_PARSER_DEPTH: usize = 6 * MAX_NESTING;
@@ -26,7 +25,7 @@ pub(crate) enum Purpose {
     Analyze,
 }
 
-fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
+pub(crate) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
     let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location().map_err(|error| {
         Error::invalid(format!("SQL syntax: {}", error.message)).at(place(Span::new(error.location, error.location)))
     })?;
@@ -81,7 +80,8 @@ fn take_purpose(tokens: &mut Vec<TokenWithSpan>) -> Purpose {
     purpose
 }
 
-pub(crate) fn parse(text: &str) -> Result<(Box<Query>, Purpose)> {
+/// An `INSERT` or a `REPLACE` has clauses around its query.
+pub(crate) fn parse(text: &str) -> Result<(Box<Query>, Option<Clauses>, Purpose)> {
     let mut tokens = tokenize(text)?;
     take_settings(&mut tokens)?;
     let purpose = take_purpose(&mut tokens);
@@ -89,15 +89,18 @@ pub(crate) fn parse(text: &str) -> Result<(Box<Query>, Purpose)> {
     let verb = tokens.first().map(|token| token.token.clone()).unwrap_or(Token::EOF);
     let other_statement =
         || Error::unsupported(format_args!("the statement {}", ogham_types::quoted(&verb.to_string().to_uppercase())));
-    if OTHER_STATEMENTS.contains(&keyword(&verb)) {
-        return Err(other_statement());
-    }
     let end = tokens.last().map_or(Location::new(1, 1), |token| token.span.end);
-    let dialect = Druid::for_tokens(tokens.len());
-    let parsed = Parser::new(&dialect)
-        .with_recursion_limit(MAX_PARSER_DEPTH)
-        .with_tokens_with_locations(tokens)
-        .parse_statements();
+    crate::external::move_columns_inside(&mut tokens)?;
+    let (dialect, mut clauses) = (Druid::for_tokens(tokens.len()), None);
+    let parser =
+        |tokens| Parser::new(&dialect).with_recursion_limit(MAX_PARSER_DEPTH).with_tokens_with_locations(tokens);
+    let parsed = match keyword(&verb) {
+        Keyword::INSERT | Keyword::REPLACE => insert::parse(tokens, parser).map(|(query, own)| {
+            clauses = Some(own);
+            vec![Statement::Query(query)]
+        }),
+        _ => parser(tokens).parse_statements(),
+    };
     if dialect.has_given_up() {
         return Err(Error::invalid(
             "SQL syntax: there is a mistake inside deeply nested expressions; try the innermost alone",
@@ -105,7 +108,7 @@ pub(crate) fn parse(text: &str) -> Result<(Box<Query>, Purpose)> {
     }
     let mut statements = parsed.map_err(|error| syntax_error(error, end))?;
     match (statements.pop(), statements.is_empty()) {
-        (Some(Statement::Query(query)), true) => Ok((query, purpose)),
+        (Some(Statement::Query(query)), true) => Ok((query, clauses, purpose)),
         (None, _) => Err(Error::invalid("the query is empty")),
         (Some(_), false) => Err(Error::unsupported("more than one statement in a request")),
         (Some(_), true) => Err(other_statement()),
@@ -166,6 +169,16 @@ fn place(Span { start, end }: Span) -> Place {
 /// Points an error at a span, if the parser kept one.
 pub(crate) fn at(error: Error, span: Span) -> Error {
     if span == Span::empty() { error } else { error.at(place(span)) }
+}
+
+/// If a bracket opens at this position: where it closes.
+pub(crate) fn closing(tokens: &[TokenWithSpan], opening: usize) -> Option<usize> {
+    let mut depth = 0;
+    let closes = |token: &TokenWithSpan| {
+        depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
+        depth <= 0
+    };
+    tokens.get(opening..)?.iter().position(closes).filter(|&distance| distance > 0).map(|distance| opening + distance)
 }
 
 pub(crate) fn idents(name: &ObjectName) -> Vec<&Ident> {

@@ -26,7 +26,9 @@ impl Binder<'_> {
     /// `outer` has the distinct values of the outer columns that the query names. The plan gives them after its own columns.
     pub fn correlated_query(&mut self, query: &Query, is_order_seen: bool, outer: Option<Scope>) -> Result<Relation> {
         let outer_names = self.named.len();
+        self.queries += 1;
         let relation = self.query_within(query, is_order_seen, outer);
+        self.queries -= 1;
         self.named.truncate(outer_names);
         relation
     }

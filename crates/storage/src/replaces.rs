@@ -7,6 +7,8 @@ use ogham_types::time::Interval;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::Timelines;
+
 #[derive(Default)]
 pub(crate) struct ReplaceQueue {
     waiting: Mutex<Vec<Arc<Reach>>>,
@@ -69,6 +71,16 @@ impl Replace {
             }
             one_left.await;
         }
+    }
+
+    /// The datasources as the replace must read them: its own without the rows appended since it was queued, which
+    /// will stay beside what it writes.
+    pub fn view(&self, timelines: &Timelines) -> Timelines {
+        let mut all = (**timelines).clone();
+        if let Some(own) = all.get_mut(&self.reach.datasource) {
+            Arc::make_mut(own).segments.retain(|segment| !segment.came_after(self.reach.barrier));
+        }
+        Arc::new(all)
     }
 
     /// Hides what these intervals, which lie within the replace's own, held when it was queued.

@@ -22,8 +22,8 @@ impl Budget {
         Self { total_bytes: bytes, free_bytes: Arc::new(AtomicUsize::new(bytes)) }
     }
 
-    pub fn is_half_free(&self) -> bool {
-        self.free_bytes.load(Ordering::Relaxed) > self.total_bytes / 2
+    pub fn has_plenty(&self) -> bool {
+        self.free_bytes.load(Ordering::Relaxed) > self.total_bytes / 5
     }
 
     pub fn claim(&self, bytes: usize) -> Option<Claim> {

@@ -207,3 +207,24 @@ impl Column {
         Self { name: name.into(), ty }
     }
 }
+
+impl Type {
+    /// Reads `LONG`, `ARRAY<STRING>`, `DOUBLE_ARRAY`, `COMPLEX<json>` and the like.
+    pub fn named(name: &str) -> crate::Result<Type> {
+        let upper = name.to_ascii_uppercase();
+        if let Some(kind) = upper.strip_prefix("COMPLEX<").and_then(|rest| SketchKind::named(rest.strip_suffix('>')?)) {
+            return Ok(Type::Sketch(kind));
+        }
+        let element =
+            upper.strip_prefix("ARRAY<").and_then(|rest| rest.strip_suffix('>')).or(upper.strip_suffix("_ARRAY"));
+        let plain = [Type::String, Type::Long, Type::Float, Type::Double, Type::Json];
+        let found = plain.into_iter().find(|ty| ty.native_name().eq_ignore_ascii_case(element.unwrap_or(&upper)));
+        let found = found.map(|ty| if element.is_some() { ty.array_of() } else { ty });
+        found.ok_or_else(|| {
+            crate::Error::invalid(format!(
+                "type {} is unknown; use STRING, LONG, DOUBLE, COMPLEX<json> or ARRAY<…>",
+                crate::quoted(name)
+            ))
+        })
+    }
+}

@@ -1,8 +1,8 @@
 //! Runs the files in `tests/cases`, with pushdown on and off. `REWRITE=1` rewrites their answers: read the diff.
 //!
 //! Blank lines separate the cases. Each has comments, a command, its text, `----` and the answer. The commands are
-//! `task` (a spec, or the name of one in `examples/`), `sql` (with an optional context), `request` (a whole body for
-//! the SQL route) and `native`.
+//! `task` (a spec, or the name of one in `examples/`), `sql` and `insert` (each with an optional context), `request` (a
+//! whole body for the SQL route), `sample` and `native`.
 
 use serde_json::{Value as Json, json};
 
@@ -20,6 +20,12 @@ fn run_file(name: &str) {
         let (command, text) = text.split_once('\n').unwrap();
         let answers: Vec<String> = match command.split_once(' ').unwrap_or((command, "{}")) {
             ("task", _) => vec![load(&server, text)],
+            ("insert", context) => vec![finish(
+                &server,
+                server.post("/druid/v2/sql/task", &json!({"query": text, "context": parse(context)})),
+                "taskId",
+            )],
+            ("sample", _) => vec![server.post("/druid/indexer/v1/sampler", &parse(text)).text],
             (command, context) => [true, false]
                 .map(|pushdown| ask(&server, command, text, merged(parse(context), json!({"pushdown": pushdown}))))
                 .into(),
@@ -47,8 +53,12 @@ fn parse(text: &str) -> Json {
 fn load(server: &Server, text: &str) -> String {
     let spec =
         if text.starts_with('{') { text.to_owned() } else { std::fs::read_to_string(repository().join(text)).unwrap() };
-    let reply = server.post("/druid/indexer/v1/task", &parse(&spec));
-    let Some(id) = reply.json()["task"].as_str().map(str::to_owned) else { return failure(&reply) };
+    finish(server, server.post("/druid/indexer/v1/task", &parse(&spec)), "task")
+}
+
+/// Waits for the task whose id the reply has under `key`.
+fn finish(server: &Server, reply: Reply, key: &str) -> String {
+    let Some(id) = reply.json()[key].as_str().map(str::to_owned) else { return failure(&reply) };
     match server.wait_for(&format!("/druid/indexer/v1/task/{id}")) {
         Ok(report) => format!("{} read, {} stored", report["ledger"]["read"], report["ledger"]["stored"]),
         Err(error) => format!("failed: {error}"),
@@ -97,6 +107,11 @@ fn native() {
 #[test]
 fn sketches() {
     run_file("sketches.txt");
+}
+
+#[test]
+fn inserts() {
+    run_file("inserts.txt");
 }
 
 #[test]

@@ -103,7 +103,7 @@ fn an_ambiguous_or_broken_file_is_refused_with_its_cause() {
         (b"time,k,n\n2024-05-01,a,1\n", &["no time column [ts]", "[time, k, n]"]),
         (b"ts,k,k\n2024-05-01,a,b\n", &["column [k] twice"]),
         (&whole[..whole.len() - 6], &["cannot be read to its end"]),
-        (b"\x28\xb5\x2f\xfd....", &["zstd", "not implemented"]),
+        (b"\x28\xb5\x2f\xfd....", &["cannot be read to its end", "frame"]),
     ];
     for (bytes, parts) in cases {
         assert_mentions(

@@ -17,6 +17,8 @@ fn with_little_memory_loads_groupings_sorts_and_joins_spill_and_stay_right() {
     let total = ROWS * (ROWS - 1) / 2;
     let grouped = "SELECT k || k || k AS key, SUM(n) AS total FROM t GROUP BY 1";
     assert_eq!(server.sql(&format!("SELECT COUNT(*), SUM(total) FROM ({grouped})")), json!([[ROWS / 2, total]]));
+    let distinct = "SELECT MOD(n, 4) = 0, COUNT(DISTINCT k || k || k), COUNT(*), COUNT(DISTINCT n) FILTER (WHERE n < 0) FROM t GROUP BY 1";
+    assert_eq!(server.sql(distinct), json!([[false, ROWS / 4, ROWS / 4, 0], [true, ROWS / 4, ROWS / 4, 0]]));
     let last = server.sql(&format!("SELECT k || k || k FROM t ORDER BY 1 OFFSET {}", ROWS / 2 - 1));
     assert_eq!(last, json!([[format!("{:060}", ROWS / 2 - 1).repeat(3)]]));
     let joined = "SELECT COUNT(*), COUNT(a.k), COUNT(b.k) FROM t a FULL JOIN t b ON a.k = b.k AND MOD(a.n, 4) = MOD(b.n, 4) AND MOD(a.n + b.n, 8) = 0";

@@ -12,4 +12,6 @@ mod lookups;
 mod pushdown;
 mod pushes;
 mod reference;
+mod sources;
 mod tasks;
+mod without_a_spec;

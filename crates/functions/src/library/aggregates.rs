@@ -23,6 +23,19 @@ pub struct Aggregation {
     pub finish: Expr,
 }
 
+impl Aggregation {
+    /// For a count of distinct values by a sketch, or a first or last value: what can be combined further.
+    pub fn unfinished(self) -> Self {
+        use ogham_types::SketchKind::{Hll, HyperUnique, Theta};
+        let is_timed = matches!(self.aggregate.aggregator, Aggregator::First | Aggregator::Last);
+        if !is_timed && !matches!(self.aggregate.ty.sketch(), Some(Hll | HyperUnique | Theta)) {
+            return self;
+        }
+        let aggregate = self.aggregate.unfinished();
+        Self { finish: Expr::column(0, aggregate.ty), aggregate }
+    }
+}
+
 pub(super) type Bind = fn(&Args, &Modifiers) -> Result<Aggregation>;
 
 /// The examples are over rows whose `n` is 1, 2 and 2, and whose `s` is `a`, `b` and null, in order of time.

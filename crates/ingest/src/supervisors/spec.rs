@@ -84,14 +84,14 @@ impl SupervisorSpec {
         let (mut stream, mut push_format) = (None, None);
         if kind == "http" {
             let has_format = io.get("inputFormat").is_some() || data_schema.get("parser").is_some();
-            push_format = has_format.then(|| input_format(&io, &data_schema, warnings)).transpose()?;
-            if matches!(push_format, Some(Format::Parquet { .. })) {
-                return Err(io.error("a push is JSON, CSV or TSV; load Parquet with a task"));
+            push_format = has_format.then(|| input_format(&io, &data_schema, access, warnings)).transpose()?;
+            if push_format.as_ref().is_some_and(|format| !format.is_text()) {
+                return Err(io.error("a push is JSON, CSV or TSV; load other formats with a task"));
             }
         } else {
             let format = match io.get("inputFormat") {
                 Some(format) => MessageFormat::from_json(&format, access, warnings)?,
-                None => MessageFormat::of_text(input_format(&io, &data_schema, warnings)?),
+                None => MessageFormat::of_text(input_format(&io, &data_schema, access, warnings)?),
             };
             stream = Some((Source::from_json(kind, &io, &tuning, access, warnings)?, format));
         }

@@ -18,7 +18,7 @@ use crate::row_writer::RowWriter;
 use crate::{Access, Cell, Records, json};
 
 /// No message is larger, so a damaged length cannot ask for more memory.
-const MAX_ALLOCATION_BYTES: usize = 64 << 20;
+pub(crate) const MAX_ALLOCATION_BYTES: usize = 64 << 20;
 
 /// This is not JSON, so the cell is reported as bad.
 const UNREADABLE: &str = "an Avro duration or a decimal of over 16 bytes";
@@ -34,7 +34,7 @@ enum Schemas {
     Registry(Registry<Compiled>),
 }
 
-struct Compiled {
+pub(crate) struct Compiled {
     main: Schema,
     references: Vec<Schema>,
     /// The types that may be referred to by name.
@@ -48,7 +48,7 @@ impl Avro {
         let decoder = format.require("avroBytesDecoder")?;
         let inline = |schema: Node| {
             let main = schema.json.as_str().map_or_else(|| schema.json.to_string(), str::to_owned);
-            compile(Texts { main, references: Vec::new() }).map(Arc::new).map_err(|error| schema.locate(error))
+            Compiled::of(main).map(Arc::new).map_err(|error| schema.locate(error))
         };
         let schemas = match decoder.required_str("type")? {
             "schema_inline" => Schemas::One(inline(decoder.require("schema")?)?),
@@ -91,21 +91,47 @@ impl Avro {
         let malformed = |cause: &dyn std::fmt::Display| {
             Error::invalid(format!("the message does not fit its Avro schema: {cause}"))
         };
-        // A schema must come after those that it refers to.
-        let all = schema.references.iter().rev().chain([&schema.main]).collect();
-        let reader = GenericDatumReader::builder(&schema.main).writer_schemata(all).and_then(|reader| reader.build());
-        let value = reader.and_then(|reader| reader.read_value(&mut datum)).map_err(|error| malformed(&error))?;
-        let (Value::Record(values), Schema::Record(record), []) = (value, &schema.main, datum) else {
+        let value =
+            schema.reader().and_then(|reader| reader.read_value(&mut datum)).map_err(|error| malformed(&error))?;
+        if !datum.is_empty() {
             return Err(malformed(&"it is not one whole record"));
-        };
-        for ((name, value), field) in values.iter().zip(&record.fields) {
-            writer.set(name, |records| self.cell(value, &field.schema, &schema.named, records))?;
         }
+        schema.write_fields(&value, self.reads_binary_as_text, writer)?;
         writer.records.end_row(0);
         Ok(())
     }
+}
 
-    fn cell(&self, value: &Value, schema: &Schema, names: &HashMap<Name, Schema>, records: &mut Records) -> Cell {
+impl Compiled {
+    pub fn of(schema: String) -> Result<Self> {
+        compile(Texts { main: schema, references: Vec::new() })
+    }
+
+    pub fn reader(&self) -> apache_avro::AvroResult<GenericDatumReader<'_>> {
+        // A schema must come after those that it refers to.
+        let all = self.references.iter().rev().chain([&self.main]).collect();
+        GenericDatumReader::builder(&self.main).writer_schemata(all)?.build()
+    }
+
+    pub fn write_fields(&self, value: &Value, reads_binary_as_text: bool, writer: &mut RowWriter) -> Result<()> {
+        let (Value::Record(values), Schema::Record(record)) = (value, &self.main) else {
+            return Err(Error::invalid("the Avro schema is not that of a record"));
+        };
+        let cells = Cells { names: &self.named, reads_binary_as_text };
+        let mut fields = values.iter().zip(&record.fields);
+        fields.try_for_each(|((name, value), field)| {
+            writer.set(name, |records| cells.cell(value, &field.schema, records))
+        })
+    }
+}
+
+struct Cells<'a> {
+    names: &'a HashMap<Name, Schema>,
+    reads_binary_as_text: bool,
+}
+
+impl Cells<'_> {
+    fn cell(&self, value: &Value, schema: &Schema, records: &mut Records) -> Cell {
         match (value, schema) {
             (Value::Null, _) => Cell::Null,
             (Value::Boolean(value), _) => Cell::Boolean(*value),
@@ -140,27 +166,25 @@ impl Avro {
                 }
             }
             (Value::Union(index, inner), Schema::Union(union)) => {
-                self.cell(inner, union.variants().get(*index as usize).unwrap_or(schema), names, records)
+                self.cell(inner, union.variants().get(*index as usize).unwrap_or(schema), records)
             }
             (Value::Array(items), Schema::Array(array)) => {
-                let items: Vec<Cell> = items.iter().map(|item| self.cell(item, &array.items, names, records)).collect();
+                let items: Vec<Cell> = items.iter().map(|item| self.cell(item, &array.items, records)).collect();
                 records.add_list(&items)
             }
             (Value::Record(values), Schema::Record(record)) => {
                 let entry = |((name, value), field): (&(String, Value), &RecordField)| {
-                    (name.clone(), self.cell(value, &field.schema, names, records))
+                    (name.clone(), self.cell(value, &field.schema, records))
                 };
                 let entries: Vec<_> = values.iter().zip(&record.fields).map(entry).collect();
                 records.add_object(entries)
             }
             (Value::Map(values), Schema::Map(map)) => {
-                let entries: BTreeMap<_, _> = values
-                    .iter()
-                    .map(|(key, value)| (key.clone(), self.cell(value, &map.types, names, records)))
-                    .collect();
+                let entries: BTreeMap<_, _> =
+                    values.iter().map(|(key, value)| (key.clone(), self.cell(value, &map.types, records))).collect();
                 records.add_object(entries)
             }
-            (_, Schema::Ref { name }) if let Some(schema) = names.get(name) => self.cell(value, schema, names, records),
+            (_, Schema::Ref { name }) if let Some(schema) = self.names.get(name) => self.cell(value, schema, records),
             _ => records.add_nested(UNREADABLE),
         }
     }

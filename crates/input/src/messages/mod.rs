@@ -1,6 +1,6 @@
 //! The messages of a stream, and the formats that they come in.
 
-mod avro;
+pub(crate) mod avro;
 mod envelope;
 mod protobuf;
 mod registry;
@@ -98,6 +98,11 @@ impl MessageFormat {
         Self { payload: Payload::Text(format), envelope: None }
     }
 
+    /// For a file that is one message.
+    pub(crate) fn decode_file(&self, bytes: &[u8], fields: &Fields, writer: &mut RowWriter) -> Result<()> {
+        self.payload.decode(bytes, fields, writer)
+    }
+
     /// Whether keys and headers are read.
     pub fn has_envelope(&self) -> bool {
         self.envelope.is_some()
@@ -145,13 +150,15 @@ impl Payload {
     fn from_json(node: &Node, access: &Access, warnings: &mut Vec<String>) -> Result<Self> {
         let kind = node.required_str("type")?;
         match kind {
-            "json" | "csv" | "tsv" => return Format::from_json(node, kind, warnings).map(Self::Text),
+            "json" | "csv" | "tsv" | "regex" | "lines" => {
+                return Format::from_json(node, kind, warnings).map(Self::Text);
+            }
             "avro_stream" | "protobuf" => {}
             _ => {
                 return Err(node.unknown(
                     "input format",
                     kind,
-                    &["json", "csv", "tsv", "avro_stream", "protobuf", "kafka", "kinesis"],
+                    &["json", "csv", "tsv", "regex", "avro_stream", "protobuf", "kafka", "kinesis"],
                 ));
             }
         }
@@ -174,6 +181,7 @@ impl Payload {
                 let (layout, header_bytes, _) = Layout::find(format, fields, bytes, true)?;
                 delimited::parse(&bytes[header_bytes..], &layout, 1, writer, &mut |_| Ok(()))
             }
+            Self::Text(Format::Lines(pattern)) => pattern.parse(bytes, 1, writer, &mut |_| Ok(())),
             Self::Text(_) => json::parse(bytes, json::Shape::of_message(bytes), 1, writer, &mut |_| Ok(())),
         }
     }

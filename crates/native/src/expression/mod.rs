@@ -8,7 +8,6 @@ use ogham_sketches::Recipe;
 use ogham_types::{Error, Lookups, Result, SketchKind, Type};
 
 use self::syntax::Syntax;
-pub use self::syntax::type_named;
 
 /// Gives the names that an element of an array brings into scope.
 type Bindings<'a> = &'a dyn Fn(&Expr) -> Result<Vec<(String, Expr)>>;
@@ -207,7 +206,7 @@ impl Binder<'_> {
             _ if let Some(operator) = operators.iter().find(|operator| operator.symbol() == name) => {
                 first.arithmetic(*operator, second)
             }
-            ("cast", 2) => first.cast(type_named(&text(&second)?)?),
+            ("cast", 2) => first.cast(Type::named(&text(&second)?)?),
             ("isnull", 1) => Ok(first.is_null()),
             ("notnull", 1) => Ok(first.is_null().negated()),
             ("istrue" | "isfalse" | "nottrue" | "notfalse", 1) => {
@@ -234,7 +233,7 @@ impl Binder<'_> {
                 let start = args.get(2).map(|start| plus(start.clone(), 1)).transpose()?;
                 plus(sql("POSITION", [second, first].into_iter().chain(start).collect())?, -1)
             }
-            ("json_value", 3) => json::value_at(first, second, type_named(&text(&args[2])?)?),
+            ("json_value", 3) => json::value_at(first, second, Type::named(&text(&args[2])?)?),
             // With no type given, a value keeps the one that it has.
             ("json_value", 2) => json::value_at(first, second, Type::Json),
             ("subtract_months", 3) => {

@@ -29,23 +29,6 @@ pub fn parse(text: &str) -> Result<Syntax> {
     if parser.rest.is_empty() { Ok(syntax) } else { Err(parser.expected("an operator")) }
 }
 
-/// Reads `LONG`, `ARRAY<STRING>`, `DOUBLE_ARRAY`, `COMPLEX<json>` and the like.
-pub fn type_named(name: &str) -> Result<Type> {
-    let upper = name.to_ascii_uppercase();
-    if let Some(kind) =
-        upper.strip_prefix("COMPLEX<").and_then(|rest| ogham_types::SketchKind::named(rest.strip_suffix('>')?))
-    {
-        return Ok(Type::Sketch(kind));
-    }
-    let element = upper.strip_prefix("ARRAY<").and_then(|rest| rest.strip_suffix('>')).or(upper.strip_suffix("_ARRAY"));
-    let plain = [Type::String, Type::Long, Type::Float, Type::Double, Type::Json];
-    let found = plain.into_iter().find(|ty| ty.native_name().eq_ignore_ascii_case(element.unwrap_or(&upper)));
-    let found = found.map(|ty| if element.is_some() { ty.array_of() } else { ty });
-    found.ok_or_else(|| {
-        Error::invalid(format!("type {} is unknown; use STRING, LONG, DOUBLE, COMPLEX<json> or ARRAY<…>", quoted(name)))
-    })
-}
-
 impl<'a> Parser<'a> {
     fn expected(&self, what: &str) -> Error {
         let position = self.text[..self.text.len() - self.rest.len()].chars().count() + 1;
@@ -167,7 +150,7 @@ impl<'a> Parser<'a> {
     /// `<LONG>[1]`, or `ARRAY<LONG>[1]` whose first word has been read.
     fn typed_array(&mut self, word: &str) -> Result<Syntax> {
         let name = self.advance(self.rest.find('[').ok_or_else(|| self.expected("a value"))?).trim_end();
-        let ty = type_named(&format!("{}{name}", if word.is_empty() { "ARRAY" } else { word }))?;
+        let ty = Type::named(&format!("{}{name}", if word.is_empty() { "ARRAY" } else { word }))?;
         Ok(Syntax::Cast(Box::new(Syntax::Call("array".into(), self.list("[", "]")?)), ty))
     }
 

@@ -1,22 +1,15 @@
-//! The `inputSource` of a spec, and the files that it stands for.
+//! Files on the server's own machine.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use bytes::Bytes;
 use globset::{GlobBuilder, GlobMatcher};
 use ogham_types::json::Node;
 use ogham_types::{Error, Result, quoted};
 use walkdir::WalkDir;
 
-use crate::ReadPolicy;
-
-#[derive(Clone, Debug)]
-pub enum Source {
-    Inline(Bytes),
-    Local(Vec<Location>),
-}
+use super::Content;
+use crate::{Input, ReadPolicy};
 
 #[derive(Clone, Debug)]
 pub enum Location {
@@ -28,71 +21,36 @@ pub enum Location {
     },
 }
 
-/// One file, or one body of text.
-#[derive(Clone, Debug)]
-pub struct Input {
-    pub name: Arc<str>,
-    pub(crate) content: Content,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) enum Content {
-    File(PathBuf),
-    Memory(Bytes),
-}
-
-impl Input {
-    /// With an empty name, messages name no file.
-    pub fn in_memory(name: &str, bytes: Bytes) -> Self {
-        Self { name: name.into(), content: Content::Memory(bytes) }
-    }
-}
-
-impl Source {
-    pub fn from_json(node: &Node, warnings: &mut Vec<String>) -> Result<Self> {
-        node.refuse(&["systemFields"])?;
-        match node.required_str("type")? {
-            "inline" => {
-                node.warn_of_unknown_keys("type data", warnings);
-                Ok(Self::Inline(Bytes::copy_from_slice(node.required_str("data")?.as_bytes())))
-            }
-            "local" => {
-                node.warn_of_unknown_keys("type baseDir filter files systemFields", warnings);
-                let mut locations = node.list("files", |file| Ok(Location::File(file.str()?.into())))?;
-                if let Some(folder) = node.optional("baseDir", Node::str)? {
-                    // In Druid's filter only `*` and `?` are special, and it is the file's name that must match.
-                    let name = |filter: &str| {
-                        filter
-                            .split('*')
-                            .map(|part| part.split('?').map(globset::escape).collect::<Vec<_>>().join("?"))
-                            .collect::<Vec<_>>()
-                            .join("*")
-                    };
-                    let pattern = node.require("filter")?.parsed(|filter| glob(&format!("**/{}", name(filter))))?;
-                    locations.insert(0, Location::Search { folder: folder.into(), pattern });
-                }
-                if locations.is_empty() {
-                    return Err(node.error("give [files], or [baseDir] and [filter]"));
-                }
-                Ok(Self::Local(locations))
-            }
-            // Hadoop's `inputSpec`.
-            "static" => {
-                node.warn_of_unknown_keys("type paths inputFormat", warnings);
-                node.require("paths")?
-                    .parsed(|paths| split_outside_braces(paths).map(hadoop_location).collect())
-                    .map(Self::Local)
-            }
-            other => Err(node.unknown("input source", other, &["local", "inline", "static"])),
+impl Location {
+    pub(super) fn from_json(node: &Node, warnings: &mut Vec<String>) -> Result<Vec<Self>> {
+        node.warn_of_unknown_keys("type baseDir filter files systemFields", warnings);
+        let mut locations = node.list("files", |file| Ok(Location::File(file.str()?.into())))?;
+        if let Some(folder) = node.optional("baseDir", Node::str)? {
+            // In Druid's filter only `*` and `?` are special, and it is the file's name that must match.
+            let name = |filter: &str| {
+                filter
+                    .split('*')
+                    .map(|part| part.split('?').map(globset::escape).collect::<Vec<_>>().join("?"))
+                    .collect::<Vec<_>>()
+                    .join("*")
+            };
+            let pattern = node.require("filter")?.parsed(|filter| glob(&format!("**/{}", name(filter))))?;
+            locations.insert(0, Location::Search { folder: folder.into(), pattern });
         }
+        if locations.is_empty() {
+            return Err(node.error("give [files], or [baseDir] and [filter]"));
+        }
+        Ok(locations)
     }
 
-    /// Each file once, in the order given, and by name within a folder.
-    pub fn inputs(&self, policy: &ReadPolicy) -> Result<Vec<Input>> {
-        let locations = match self {
-            Self::Inline(bytes) => return Ok(vec![Input::in_memory("inline", bytes.clone())]),
-            Self::Local(locations) => locations,
-        };
+    /// Reads Hadoop's `inputSpec`.
+    pub(super) fn from_hadoop(node: &Node, warnings: &mut Vec<String>) -> Result<Vec<Self>> {
+        node.warn_of_unknown_keys("type paths inputFormat", warnings);
+        node.require("paths")?.parsed(|paths| split_outside_braces(paths).map(hadoop_location).collect())
+    }
+
+    /// Each file once.
+    pub(super) fn inputs(locations: &[Self], policy: &ReadPolicy) -> Result<Vec<Input>> {
         let (mut inputs, mut seen) = (Vec::new(), HashSet::new());
         for location in locations {
             for path in location.paths(policy)? {
@@ -111,9 +69,7 @@ impl Source {
         }
         Ok(inputs)
     }
-}
 
-impl Location {
     fn paths(&self, policy: &ReadPolicy) -> Result<Vec<PathBuf>> {
         let (folder, pattern) = match self {
             Self::File(path) => return Ok(vec![path.clone()]),
@@ -138,7 +94,7 @@ impl Location {
     }
 }
 
-fn glob(pattern: &str) -> Result<GlobMatcher> {
+pub(super) fn glob(pattern: &str) -> Result<GlobMatcher> {
     let glob = GlobBuilder::new(pattern).literal_separator(true).build();
     glob.map(|glob| glob.compile_matcher()).map_err(|error| Error::invalid(error.to_string()))
 }
