@@ -9,6 +9,7 @@ mod fusing;
 mod grouping;
 mod joining;
 mod lower;
+mod saved;
 mod small_joins;
 mod sorting;
 mod source;
@@ -33,6 +34,7 @@ use ogham_types::{Cancel, Error, ErrorKind, Result};
 use tokio::runtime::Handle;
 
 use crate::lower::{Fusion, Lowering};
+pub use crate::saved::SavedRows;
 use crate::source::Snapshot;
 use crate::step::{from_datafusion, to_batch};
 

@@ -5,7 +5,7 @@ use axum::body::{Body, Bytes};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use ogham_types::{Error, ErrorKind};
-use serde_json::json;
+use serde_json::{Value, json};
 
 pub(crate) struct ApiError(pub Error);
 
@@ -27,10 +27,10 @@ impl From<Error> for ApiError {
     }
 }
 
-impl IntoResponse for ApiError {
-    fn into_response(self) -> Response {
+impl ApiError {
+    pub fn status_and_body(&self) -> (StatusCode, Value) {
         use ErrorKind::*;
-        let Error { kind, message, place, .. } = self.0;
+        let Error { kind, ref message, ref place, .. } = self.0;
         // Druid keeps a phrase in `error` for its older failures, and clients decide by it whether to retry.
         let (status, category, persona, phrase) = match kind {
             Invalid => (400, "INVALID_INPUT", "USER", None),
@@ -46,16 +46,13 @@ impl IntoResponse for ApiError {
             Storage => (500, "RUNTIME_FAILURE", "OPERATOR", None),
             Internal => (500, "DEFENSIVE", "DEVELOPER", None),
         };
-        if matches!(kind, Storage | Internal) {
-            tracing::error!(error = message, "request failed");
-        }
         let code = match (phrase, kind) {
             (Some(_), _) => "legacyQueryException",
             (_, Invalid) => "invalidInput",
             (_, NotFound) => "notFound",
             _ => "general",
         };
-        let context = place.map_or(json!({}), |place| {
+        let context = place.as_ref().map_or(json!({}), |place| {
             let [line, column, end_line, end_column] =
                 [place.line, place.column, place.end_line, place.end_column].map(|n| n.to_string());
             json!({"sourceType": "sql", "line": line, "column": column, "endLine": end_line, "endColumn": end_column})
@@ -70,8 +67,19 @@ impl IntoResponse for ApiError {
             "host": null,
             "context": context,
         });
-        let mut response = (StatusCode::from_u16(status).expect("these are statuses"), Json(body)).into_response();
-        let extra = match kind {
+        (StatusCode::from_u16(status).expect("these are statuses"), body)
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        use ErrorKind::*;
+        if matches!(self.0.kind, Storage | Internal) {
+            tracing::error!(error = self.0.message, "request failed");
+        }
+        let (status, body) = self.status_and_body();
+        let mut response = (status, Json(body)).into_response();
+        let extra = match self.0.kind {
             Unauthorized => Some((header::WWW_AUTHENTICATE, "Basic realm=\"Ogham\", charset=\"UTF-8\"")),
             Busy => Some((header::RETRY_AFTER, "1")),
             _ => None,

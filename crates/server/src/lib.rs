@@ -12,6 +12,7 @@ mod push;
 mod query;
 mod query_threads;
 mod sql_tasks;
+mod statements;
 mod status;
 mod supervisors;
 mod tasks;
@@ -53,6 +54,7 @@ struct App {
     realtime: Arc<Realtime>,
     lookups: ogham_lookups::Registry,
     queries: Queries,
+    statements: statements::Statements,
     memory_bytes: usize,
 }
 
@@ -98,6 +100,7 @@ impl Server {
             lookups,
             tasks: Tasks::new(store.clone(), access, fifth, cores),
             queries: Queries::new(config.query_context.clone(), cores)?,
+            statements: Default::default(),
             memory_bytes: config.memory_bytes,
             store,
         });
@@ -173,6 +176,7 @@ fn routes() -> Router<Arc<App>> {
         .merge(query::routes())
         .merge(tasks::routes())
         .merge(sql_tasks::routes())
+        .merge(statements::routes())
         .merge(previews::routes())
         .merge(coordinator::routes());
     let routes =

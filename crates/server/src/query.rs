@@ -54,6 +54,20 @@ enum Language {
     Sql,
 }
 
+pub(crate) enum Written {
+    Whole(Vec<u8>),
+    Streamed(Body),
+}
+
+impl From<Written> for Body {
+    fn from(written: Written) -> Self {
+        match written {
+            Written::Whole(bytes) => bytes.into(),
+            Written::Streamed(body) => body,
+        }
+    }
+}
+
 enum Message {
     Part(Vec<u8>),
     Last(Vec<u8>),
@@ -149,20 +163,40 @@ pub(crate) async fn sql_request(headers: &HeaderMap, body: Body) -> ApiResult<Js
 }
 
 async fn answer(app: Arc<App>, language: Language, mut request: Json, is_pretty: bool) -> ApiResult {
-    let arrived = Instant::now();
     app.queries.complete_context(&mut request, language == Language::Sql)?;
     let (root, settings) = (Node::root(&request), Node::root(&request).section("context")?);
-    let context = QueryContext::from_json(&settings, app.store.lookups())?;
     let id = settings.get("sqlQueryId").filter(|_| language == Language::Sql).or(settings.get("queryId"));
     let id = id.map_or_else(
         || uuid::Uuid::new_v4().to_string(),
         |id| id.json.as_str().map_or_else(|| id.json.to_string(), str::to_owned),
     );
     let headers = reply_headers(&id, (language == Language::Sql).then(|| ResultFormat::from_json(&root)).transpose()?)?;
+    let job = move |session: &QuerySession, request: &Node, context: &QueryContext, out: &mut Output| match language {
+        Language::Native => ogham_native::run(request, &request.section("context")?, context, session, out),
+        Language::Sql => SqlRequest::from_json(request, context)?.run(session, context, out),
+    };
+    let body = match execute(app, request, &id, Cancel::default(), job).await {
+        Err(error) => return Ok((id_headers(headers), ApiError(error)).into_response()),
+        Ok(Written::Whole(whole)) if is_pretty => Body::from(format!("{:#}\n", json::parse(&whole)?)),
+        Ok(written) => written.into(),
+    };
+    Ok((headers, Response::new(body)).into_response())
+}
 
-    let cancel =
-        context.timeout.map_or_else(Cancel::default, |timeout| Cancel::default().with_timeout(arrived, timeout));
-    let open = Open::new(&app, &id, &cancel)?;
+/// Gives a job a thread, a turn and a session, under the request's context, which must be complete.
+pub(crate) async fn execute(
+    app: Arc<App>,
+    request: Json,
+    id: &str,
+    mut cancel: Cancel,
+    job: impl Fn(&QuerySession, &Node, &QueryContext, &mut Output) -> Result<()> + Send + 'static,
+) -> Result<Written> {
+    let settings = Node::root(&request).section("context")?;
+    let context = QueryContext::from_json(&settings, app.store.lookups())?;
+    if let Some(timeout) = context.timeout {
+        cancel = cancel.with_timeout(Instant::now(), timeout);
+    }
+    let open = Open::new(&app, id, &cancel)?;
     let (sender, mut messages) = mpsc::channel(2);
     let priority = settings.optional("priority", Node::long)?.unwrap_or(0);
     let is_low = priority < 0 || settings.json["lane"] == "low";
@@ -187,7 +221,7 @@ async fn answer(app: Arc<App>, language: Language, mut request: Json, is_pretty:
         let (mut out, cancel) = (Output::new(&mut send), cancel.with_pace(move || paced.pace()));
         let outcome = loop {
             let session = app.engine.session(&context, timelines.clone(), externals.clone(), cancel.clone(), admit());
-            match cancel.check().and_then(|()| run(&session, language, &request, &context, &mut out)) {
+            match cancel.check().and_then(|()| job(&session, &Node::root(&request), &context, &mut out)) {
                 Err(_) if externals.may_try_again() && out.start_again() => {}
                 outcome => break outcome,
             }
@@ -200,27 +234,10 @@ async fn answer(app: Arc<App>, language: Language, mut request: Json, is_pretty:
         drop(sender.blocking_send(outcome.map_or_else(Message::Failed, |()| Message::Last(out.bytes))));
     }))?;
 
-    let body = match messages.recv().await {
-        None => return Ok((id_headers(headers), ApiError::bug()).into_response()),
-        Some(Message::Failed(error)) => return Ok((id_headers(headers), ApiError(error)).into_response()),
-        Some(Message::Last(whole)) if is_pretty => Body::from(format!("{:#}\n", json::parse(&whole)?)),
-        Some(Message::Last(whole)) => Body::from(whole),
-        Some(Message::Part(first)) => streamed(first, messages, open),
-    };
-    Ok((headers, Response::new(body)).into_response())
-}
-
-fn run(
-    session: &QuerySession,
-    language: Language,
-    request: &Json,
-    context: &QueryContext,
-    out: &mut Output,
-) -> Result<()> {
-    let request = Node::root(request);
-    match language {
-        Language::Native => ogham_native::run(&request, &request.section("context")?, context, session, out),
-        Language::Sql => SqlRequest::from_json(&request, context)?.run(session, context, out),
+    match messages.recv().await.unwrap_or_else(|| Message::Failed(ApiError::bug().0)) {
+        Message::Failed(error) => Err(error),
+        Message::Last(whole) => Ok(Written::Whole(whole)),
+        Message::Part(first) => Ok(Written::Streamed(streamed(first, messages, open))),
     }
 }
 

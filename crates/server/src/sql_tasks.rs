@@ -44,11 +44,16 @@ fn stored_columns(insert: &Insert) -> Vec<Column> {
 async fn submit(app: Shared, headers: HeaderMap, body: Body) -> ApiResult<(StatusCode, Json<Value>)> {
     let mut request = sql_request(&headers, body).await?;
     app.queries.complete_context(&mut request, true)?;
+    Ok((StatusCode::ACCEPTED, Json(json!({"taskId": start(app.0, request).await?, "state": "RUNNING"}))))
+}
+
+/// Returns the task's id.
+pub(crate) async fn start(app: Arc<App>, mut request: Value) -> Result<String> {
     // Each time that it is planned, it is as of now.
     if request["context"]["sqlCurrentTimestamp"].is_null() {
         request["context"]["sqlCurrentTimestamp"] = ogham_types::time::iso_text(ogham_types::time::now_ms()).into();
     }
-    let (request, app) = (Arc::new(request), app.0);
+    let request = Arc::new(request);
     let (own_request, own_app) = (request.clone(), app.clone());
     let insert = crate::blocking(move || {
         let reading = own_app.tasks.reading();
@@ -73,6 +78,5 @@ async fn submit(app: Shared, headers: HeaderMap, body: Body) -> ApiResult<(Statu
     });
     let text = ogham_sql::masked(Node::root(&request).required_str("query")?, masked);
     let payload = json!({"type": "query_controller", "dataSource": insert.datasource, "sqlQuery": text, "sqlQueryContext": masked(&request["context"])});
-    let id = app.tasks.submit_insert(&insert, &Node::root(&request).section("context")?, run, payload).await?.id;
-    Ok((StatusCode::ACCEPTED, Json(json!({"taskId": id, "state": "RUNNING"}))))
+    Ok(app.tasks.submit_insert(&insert, &Node::root(&request).section("context")?, run, payload).await?.id)
 }

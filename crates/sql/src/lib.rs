@@ -106,13 +106,23 @@ impl<'a> SqlRequest<'a> {
     pub fn insert(&self, session: &dyn Session, context: &QueryContext) -> Result<Insert> {
         let (query, Some(clauses), Purpose::Run) = parse::parse(self.text)? else {
             return Err(Error::invalid(
-                "only INSERT and REPLACE run as tasks; post any other statement to /druid/v2/sql",
+                "only INSERT and REPLACE run as tasks; post any other statement to /druid/v2/sql, or a long one to /druid/v2/sql/statements",
             ));
         };
         Binder { keeps_states: !context.finalizes_aggregates, ..self.binder(session, context) }.insert(&query, &clauses)
     }
 
+    pub fn is_insert(&self) -> Result<bool> {
+        Ok(matches!(parse::parse(self.text)?, (_, Some(_), Purpose::Run)))
+    }
+
     pub fn run(&self, session: &dyn Session, context: &QueryContext, out: &mut Output) -> Result<()> {
+        let relation = self.plan(session, context)?;
+        self.format.write(&relation.columns(), session.run(&relation.plan)?, session, context, out)
+    }
+
+    /// Plans a statement that gives rows.
+    pub fn plan(&self, session: &dyn Session, context: &QueryContext) -> Result<Relation> {
         let (started, (query, clauses, purpose)) = (Instant::now(), parse::parse(self.text)?);
         let mut binder = self.binder(session, context);
         let Relation { mut plan, names } = match (clauses, purpose) {
@@ -133,6 +143,6 @@ impl<'a> SqlRequest<'a> {
                 (purpose == Purpose::Analyze).then_some(started),
             )?;
         }
-        self.format.write(&relation.columns(), session.run(&relation.plan)?, session, context, out)
+        Ok(relation)
     }
 }

@@ -49,7 +49,7 @@ impl ResultFormat {
         }
     }
 
-    pub(crate) fn write(
+    pub fn write(
         self,
         columns: &[Column],
         batches: Batches,

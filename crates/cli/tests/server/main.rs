@@ -13,5 +13,6 @@ mod pushdown;
 mod pushes;
 mod reference;
 mod sources;
+mod statements;
 mod tasks;
 mod without_a_spec;
