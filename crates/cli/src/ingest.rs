@@ -22,7 +22,7 @@ pub struct Options {
 
 pub fn run(options: Options) -> Result<()> {
     let client = options.connection.open()?;
-    let (spec, _uploaded) = match &options.file {
+    let (spec, uploaded) = match &options.file {
         Some(path) => (crate::serve::read_text(path)?, None),
         None => options.files.upload(&client).map(|(spec, uploaded)| (format!("{spec:#}"), Some(uploaded)))?,
     };
@@ -30,7 +30,17 @@ pub fn run(options: Options) -> Result<()> {
         println!("{spec}");
         return Ok(());
     }
-    let report = run_task(&client, spec.trim_start_matches('\u{feff}').as_bytes())?;
+    let report = run_task(&client, spec.trim_start_matches('\u{feff}').as_bytes()).map_err(|mut error| {
+        if let Some(advice) = error.message.rfind(" (to skip bad rows").filter(|_| uploaded.is_some()) {
+            error.message.replace_range(advice.., ". No row was loaded");
+        }
+        error
+    })?;
+    print_ledger(&report);
+    Ok(())
+}
+
+pub fn print_ledger(report: &Json) {
     for warning in report["warnings"].as_array().into_iter().flatten().filter_map(Json::as_str) {
         eprintln!("warning: {warning}");
     }
@@ -47,14 +57,16 @@ pub fn run(options: Options) -> Result<()> {
     if ledger["storedWithBadCell"] != 0 {
         println!("{} rows were kept with a bad cell as null", ledger["storedWithBadCell"]);
     }
-    Ok(())
 }
 
 /// Submits a task, waits until its rows can be queried, and returns its report.
 pub fn run_task(client: &Client, spec: &[u8]) -> Result<Json> {
+    follow(client, &read_json(client.post("/druid/indexer/v1/task", spec)?)?["task"])
+}
+
+pub fn follow(client: &Client, id: &Json) -> Result<Json> {
     const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-    let submitted = read_json(client.post("/druid/indexer/v1/task", spec)?)?;
-    let id = submitted["task"].as_str().ok_or_else(|| crate::client::cut_short("it names no task"))?;
+    let id = id.as_str().ok_or_else(|| crate::client::cut_short("it names no task"))?;
     let path = format!("/druid/indexer/v1/task/{}", path_segment(id));
     let report = || {
         client.get(&format!("{path}/reports")).map(|mut reports| reports["ingestionStatsAndErrors"]["payload"].take())

@@ -9,8 +9,10 @@ use ogham_types::{Error, Result};
 use rustyline::error::ReadlineError;
 use serde_json::{Map, Value as Json, json};
 
-use crate::client::{Client, Connection, cut_short};
+use crate::client::{Client, Connection, cut_short, read_json};
+use crate::ingest::{follow, print_ledger};
 
+const TASK_ROUTE: &str = "/druid/v2/sql/task";
 const HELP: &str = "End a query with a semicolon.\n  \\d        list the datasources\n  \\d NAME   list a datasource's columns\n  \\q        quit";
 
 #[derive(clap::Args)]
@@ -125,7 +127,15 @@ impl Shell {
             "query": sql, "parameters": parameters, "context": self.context,
             "resultFormat": "arrayLines", "header": true, "sqlTypesHeader": true,
         });
-        let lines = BufReader::new(self.client.post("/druid/v2/sql", request.to_string().as_bytes())?).lines();
+        let post = |path| self.client.post(path, request.to_string().as_bytes());
+        let lines = match post("/druid/v2/sql") {
+            // Only the server parses SQL.
+            Err(error) if error.message.ends_with(&format!("post them to {TASK_ROUTE}")) => {
+                let task = &read_json(post(TASK_ROUTE)?)?["taskId"];
+                return follow(&self.client, task).map(|report| print_ledger(&report));
+            }
+            reply => BufReader::new(reply?).lines(),
+        };
         let mut rows = lines
             .filter(|line| !line.as_ref().is_ok_and(String::is_empty))
             .map(|line| serde_json::from_str::<Vec<Json>>(&line.map_err(cut_short)?).map_err(cut_short));

@@ -253,9 +253,19 @@ fn numbers<T: ArrowPrimitiveType>(
     convert: impl Fn(Number, bool) -> Result<T::Native, &'static str>,
     on_bad: OnBad,
 ) -> ArrayRef {
+    let has_decimal_comma = |&cell: &Cell| {
+        shown(cell, records).split_once(',').is_some_and(|(_, fraction)| fraction.trim().parse::<u64>().is_ok())
+    };
+    // Beside 2,5 the point in 1.234 marks thousands.
+    let points_group = records.has_decimal_commas && cells.iter().any(has_decimal_comma);
+    let grouped = |cell| parse_with_commas(&format!("{},0", shown(cell, records).trim()), true).ok();
     let mut null_rows = Vec::new();
     let value = |(row, &cell): (usize, &Cell)| {
         let converted = number(cell, records)
+            .map(|number| match number {
+                Ok(Number::Double(_)) if points_group && let Some(number) = grouped(cell) => Ok(number),
+                number => number,
+            })
             .map(|number| number.and_then(|number| convert(number, matches!(cell, Cell::Text(_)))));
         converted.and_then(|converted| converted.inspect_err(|fault| on_bad(row, fault)).ok()).unwrap_or_else(|| {
             null_rows.push(row);

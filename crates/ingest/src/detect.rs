@@ -83,7 +83,7 @@ impl Field {
             _ if is_chosen == Some(false) => Vec::new(),
             (_, Some(format)) if may_be_number || !is_number => vec![format.to_owned()],
             (Cell::Time(_), _) => vec!["auto".into()],
-            (Cell::List(_) | Cell::Nested(_) | Cell::Boolean(_), _) => Vec::new(),
+            (Cell::List(_) | Cell::Nested(_) | Cell::Boolean(_), _) | (_, Some(_)) => Vec::new(),
             _ => time_formats(may_be_number),
         };
         let mut formats = Vec::new();
@@ -147,10 +147,7 @@ impl Reading {
         };
         let inputs = self.inputs(&Source::from_json(&source, &self.access, &mut Vec::new())?)?;
         let scratch = self.store.scratch_folder();
-        let format = inputs
-            .iter()
-            .find_map(|input| input.guess_format(&scratch).transpose())
-            .ok_or_else(|| Error::invalid("the files are empty"))??;
+        let format = ogham_input::guess_format(&inputs, &scratch)?;
         let all = Fields { discovers: true, ..Fields::default() };
         let mut splits = Splits::new(
             inputs,
@@ -184,7 +181,17 @@ impl Reading {
                 })
                 .map_err(with_flag)?;
         }
+        if rows == 0 {
+            return Err(Error::invalid("the files have no rows"));
+        }
+        // A spreadsheet saves empty columns too.
+        let is_unnamed = |name: &str| name.strip_prefix("column_").is_some_and(|number| number.parse::<u32>().is_ok());
+        fields.retain(|field| field.ty != Type::Null || !is_unnamed(&field.name));
         let mut notes = splits.warnings;
+        let title_lines = format["skipHeaderRows"].as_u64().filter(|&lines| lines > 0);
+        notes.extend(
+            title_lines.map(|lines| format!("the header is on line {}, and what is above it is skipped", lines + 1)),
+        );
         let time = time_field(&fields, &options)?;
         notes.push(time.map_or("no column holds times, so every row is given the time 1970-01-01".into(), |field| {
             format!("the time is in column {}", quoted(&field.name))

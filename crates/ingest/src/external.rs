@@ -162,8 +162,10 @@ impl Table {
             position_or_push(&mut named, name);
         }
         let fields = Fields { named, ..Fields::default() };
-        let (splits, is_met) =
-            (Mutex::new(self.query.reading.splits(&self.source, &self.format, &fields)?), Mutex::new(HashSet::new()));
+        let (splits, is_met) = (
+            Mutex::new(self.query.reading.splits(&self.source, &self.format, &fields, cancel)?),
+            Mutex::new(HashSet::new()),
+        );
         let next = || -> Next<(Split, _)> {
             let mut splits = splits.lock();
             let (sender, batches) = sync_channel(2);

@@ -48,6 +48,10 @@ impl TaskSpec {
         let json = json!({"dataSource": insert.datasource, "granularitySpec": {"segmentGranularity": insert.granularity, "rollup": false}});
         let mut schema = DataSchema::from_json(&Node::root(&json), &Node::root(&json!({})), &mut Vec::new())?;
         schema.intervals = insert.overwrite.as_ref().map(|test| overwritten(test, &schema)).transpose()?;
+        context.refuse(&["segmentSortOrder"])?;
+        if context.get("forceSegmentSortByTime").is_some() && !context.flag("forceSegmentSortByTime")? {
+            return Err(context.locate(Error::unsupported("[forceSegmentSortByTime] of false")));
+        }
         let columns = insert.relation.columns();
         let rows = context.optional("rowsPerSegment", Node::positive)?.unwrap_or(DEFAULT_ROWS_PER_SEGMENT);
         let dimensions: Vec<String> =

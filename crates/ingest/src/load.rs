@@ -136,7 +136,7 @@ impl Load<'_> {
 
     fn read(&self, source: &Source, format: &Format) -> Result<Gathered> {
         let fields = self.spec.schema.fields();
-        let splits = Mutex::new(self.reading.splits(source, format, &fields)?);
+        let splits = Mutex::new(self.reading.splits(source, format, &fields, self.cancel)?);
         let gathered = Mutex::new(Gathered { is_present: vec![false; fields.named.len()], ..Gathered::default() });
         let (next_split, spilling) = (AtomicUsize::new(0), Mutex::new(()));
         let outcome = on_threads(self.reading.threads, || {
@@ -161,6 +161,7 @@ impl Load<'_> {
             .iter()
             .zip(&gathered.is_present)
             .filter(|(name, is_present)| !**is_present && !self.spec.schema.transforms.makes(name))
+            .filter(|(name, _)| *name != ogham_types::TIME_COLUMN || self.spec.schema.timestamp.missing_value.is_none())
         {
             let others = gathered.other_names.iter().chain(gathered.found.keys()).filter(|other| *other != name);
             let hint = did_you_mean(name, others.map(String::as_str));

@@ -11,7 +11,7 @@ use ogham_native::{Expression, aggregator_of, field_name};
 use ogham_segment::ColumnData;
 use ogham_sketches::{Item, Recipe, Sketch};
 use ogham_types::json::Node;
-use ogham_types::{Error, Result, SketchKind, TIME_COLUMN, Type, Value};
+use ogham_types::{Error, Result, SketchKind, TIME_COLUMN, Type, Value, quoted};
 
 use crate::cells::{self, shown};
 use crate::transform::Derived;
@@ -113,6 +113,21 @@ impl Metric {
                 return Ok(ColumnData::Plain(Arc::new(Int64Array::from_iter_values(
                     (0..instants.len()).map(|row| counts(row).into()),
                 ))));
+            }
+            (Some((field, _)), _, own)
+                if let Some(&(_, kind)) = records.sketches.iter().find(|(name, _)| name == field) =>
+            {
+                if own != Some(kind) {
+                    return Err(Error::invalid(format!(
+                        "column {} is {}, which the metric {} cannot merge; give it the type that made the column",
+                        quoted(field),
+                        Type::Sketch(kind),
+                        quoted(&self.name)
+                    )));
+                }
+                let bytes =
+                    |&cell: &Cell| (cell != Cell::Null).then(|| decode_base64(&shown(cell, records))).transpose();
+                Arc::new(records.cells_of(field).iter().map(bytes).collect::<Result<BinaryArray>>()?)
             }
             (Some((field, _)), _, None) => column(field, self.ty),
             (Some((field, others)), Aggregator::Sketch(recipe), _) => {

@@ -117,10 +117,11 @@ impl Realtime {
             .trim_ascii_start()
             .first()
             .is_none_or(|byte| b"{[".contains(byte));
-        let format = spec
-            .as_ref()
-            .and_then(|spec| spec.push_format.clone())
-            .filter(|format| matches!(format, Format::Json) == looks_like_json);
+        let format = spec.as_ref().and_then(|spec| spec.push_format.clone()).filter(|format| match format {
+            // A log's lines may start with a bracket.
+            Format::Lines(_) if push.format.is_none() => true,
+            format => matches!(format, Format::Json) == looks_like_json,
+        });
         let format = format
             .or(push.format.clone())
             .unwrap_or_else(|| if looks_like_json { Format::Json } else { Format::csv_with_header() });

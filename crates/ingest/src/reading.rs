@@ -11,7 +11,7 @@ use ogham_input::{Access, ArrayKind, Fields, Format, Input, Part, Records, Sourc
 use ogham_segment::{Rows, Segment};
 use ogham_storage::{Store, Timelines};
 use ogham_types::json::Node;
-use ogham_types::{Error, Lookups, Result, TIME_COLUMN, did_you_mean, quoted};
+use ogham_types::{Cancel, Error, Lookups, Result, TIME_COLUMN, did_you_mean, quoted};
 use serde_json::Value as Json;
 
 const PART_ROWS: usize = 1 << 16;
@@ -39,8 +39,9 @@ impl Reading {
         source.inputs(&self.access, &|stored| self.stored_inputs(stored))
     }
 
-    pub(crate) fn splits(&self, source: &Source, format: &Format, fields: &Fields) -> Result<Splits> {
-        Ok(Splits::new(self.inputs(source)?, format.clone(), fields.clone(), self.store.scratch_folder()))
+    pub(crate) fn splits(&self, source: &Source, format: &Format, fields: &Fields, cancel: &Cancel) -> Result<Splits> {
+        let inputs = self.inputs(source)?.into_iter().map(|input| input.until(cancel)).collect();
+        Ok(Splits::new(inputs, format.clone(), fields.clone(), self.store.scratch_folder()))
     }
 
     fn stored_inputs(&self, Stored { datasource, interval, filter }: &Stored) -> Result<Vec<Input>> {
@@ -104,6 +105,8 @@ impl Part for StoredRows {
     fn parse(&self, fields: &Fields, visit: &mut dyn FnMut(Records) -> Result<()>) -> Result<()> {
         let (mut records, stored) = (Records::new(&self.name, "row", fields), &self.segment.footer().columns);
         let wanted = records.wanted(stored.iter().map(|column| column.name.as_str()), fields)?;
+        let sketch = |name: &String| Some((name.clone(), self.segment.column_type(name)?.sketch()?));
+        records.sketches = records.names.iter().filter_map(sketch).collect();
         for start in self.rows.clone().step_by(BATCH_ROWS) {
             let passing = self.passing(start..self.rows.end.min(start + BATCH_ROWS))?;
             if passing.is_empty() {

@@ -29,7 +29,7 @@ impl Reading {
         let schema = DataSchema::from_json(&data_schema, &io, &mut warnings)?;
         let (source, format) = files_of(&io, &data_schema, &self.access, &mut warnings)?;
         let (fields, mut sample) = (Fields { discovers: true, ..schema.fields() }, Sample::default());
-        let mut splits = self.splits(&source, &format, &fields)?;
+        let mut splits = self.splits(&source, &format, &fields, &Default::default())?;
         while sample.read < limit
             && let Some(split) = splits.next_split()?
         {

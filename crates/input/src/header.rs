@@ -68,7 +68,9 @@ impl Layout {
         };
         let others = OTHER_DELIMITERS.iter().filter(|other| **other != format.list_delimiter);
         let others = others.map(|other| Delimited { delimiter: (*other).into(), has_quotes: true, ..format.clone() });
-        let search = |format: Delimited| Some((candidates(&text, skipped, &format).find(has_time)?, format.clone()));
+        let search = |format: Delimited| {
+            Some((candidates(&text, skipped, &format).map(Candidate::with_every_name).find(has_time)?, format.clone()))
+        };
         let Some((mut header, mut found)) =
             [format.clone()].into_iter().chain(others).filter_map(search).min_by_key(|(header, _)| header.start)
         else {
@@ -81,7 +83,7 @@ impl Layout {
         let is_spaced = |name: &String| name.starts_with(' ') && !fields.named.contains(name);
         if header.names.len() > 1 && header.names[1..].iter().all(is_spaced) {
             found.skips_space = true;
-            header = candidates(&text, header.start, &found).next().unwrap_or(header);
+            header = candidates(&text, header.start, &found).next().map_or(header, Candidate::with_every_name);
             notes.push("the space after each separator was dropped".into());
         }
         notes.extend(
@@ -114,9 +116,14 @@ pub(crate) fn guess_layout(text: &str) -> (&'static str, u64) {
         let filled = |record: &Candidate| record.names.iter().filter(|name| !name.trim().is_empty()).count();
         // A title has fewer cells than the header, which has as many as the fullest row, or nearly.
         let most = records.iter().map(filled).max()?;
-        let header = records.iter().position(|record| filled(record) >= 2.max(most / 2 + 1))?;
+        // A table's index is saved with no name.
+        let lacks_first = |record: &Candidate| most == 2 && matches!(&record.names[..], [first, _] if first.is_empty());
+        let header = records.iter().position(|record| filled(record) >= 2.max(most / 2 + 1) || lacks_first(record))?;
         let (width, rows) = (records[header].names.len(), &records[header + 1..]);
         let fitting = rows.iter().filter(|row| row.names.len() == width).count();
+        if header > 0 && fitting * 2 <= rows.len() {
+            return None;
+        }
         let score = (fitting * 2 >= rows.len(), std::cmp::Reverse(header), fitting, width);
         Some((score, delimiter, crate::splits::count_lines(&text.as_bytes()[..records[header].start])))
     };
@@ -143,6 +150,13 @@ fn is_loosely(name: &str, wanted: &str) -> bool {
 }
 
 impl Candidate {
+    fn with_every_name(mut self) -> Self {
+        for (number, name) in (1..).zip(&mut self.names).filter(|(_, name)| name.is_empty()) {
+            *name = format!("column_{number}");
+        }
+        self
+    }
+
     fn match_names(&mut self, fields: &Fields, notes: &mut Vec<String>) -> Result<()> {
         crate::records::check_column_count(self.names.len())?;
         for wanted in &fields.named {
@@ -169,8 +183,7 @@ impl Candidate {
             }
         }
         let mut seen = std::collections::HashSet::new();
-        let mut read =
-            self.names.iter().filter(|name| !name.is_empty() && (fields.discovers || fields.named.contains(name)));
+        let mut read = self.names.iter().filter(|name| fields.discovers || fields.named.contains(name));
         read.find(|name| !seen.insert(*name)).map_or(Ok(()), |name| {
             Err(Error::invalid(format!("the header has column {} twice; rename one", quoted(name))))
         })

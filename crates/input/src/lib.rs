@@ -26,6 +26,7 @@ mod words;
 pub use access::{Access, FetchPolicy, dynamic_config, secret};
 pub use format::Format;
 pub use formats::ArrayKind;
+pub use guess::guess_format;
 pub use messages::{Message, MessageFormat, Messages, Offset, Origin};
 pub use policy::ReadPolicy;
 pub use records::{Cell, Fields, Problem, Records, check_column_count};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use ogham_types::{Error, Result, Value, quoted};
+use ogham_types::{Error, Result, SketchKind, Value, quoted};
 use serde_json::Value as Json;
 
 const MAX_COLUMNS: usize = 10_000;
@@ -82,6 +82,8 @@ pub struct Records {
     pub has_decimal_commas: bool,
     /// Whether the format writes numbers as text.
     pub is_all_text: bool,
+    /// The fields that hold the Base64 of a datasource's sketches.
+    pub sketches: Vec<(String, SketchKind)>,
     /// If set, the place of every record that follows, whatever line it is on.
     pub(crate) fixed_place: Option<u64>,
     text: String,
@@ -104,6 +106,7 @@ impl Records {
             warnings: Vec::new(),
             has_decimal_commas: false,
             is_all_text: false,
+            sketches: Vec::new(),
             fixed_place: None,
             text: String::new(),
             has_source: false,
@@ -251,6 +254,7 @@ impl Records {
             self.columns.push(Vec::new());
             self.is_present.push(true);
         }
+        self.sketches.retain(|(field, _)| field != name);
         (self.columns[column], self.is_present[column]) = (cells, true);
     }
 
@@ -325,6 +329,7 @@ impl Records {
             other_names: self.other_names.clone(),
             has_decimal_commas: self.has_decimal_commas,
             is_all_text: self.is_all_text,
+            sketches: self.sketches.clone(),
             ..Self::new(&self.file, self.unit, &fields)
         };
         let mut full = std::mem::replace(self, next);

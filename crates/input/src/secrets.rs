@@ -57,7 +57,10 @@ pub fn masked(json: &Json) -> Json {
         Json::String(text) if let Some((scheme, rest)) = text.split_once("://") => {
             let rest = rest.rsplit_once('@').map_or(rest.to_owned(), |(_, host)| format!("{MASK}@{host}"));
             let parameter = |part: &str| match part.split_once('=') {
-                Some((name, _)) if is_secret(name) => {
+                // Any parameter of a link may be what lets its holder in.
+                Some((name, _))
+                    if is_secret(name) || scheme.starts_with("http") && rest.contains('?') && !part.ends_with('?') =>
+                {
                     format!("{name}={MASK}{}", if part.ends_with('&') { "&" } else { "" })
                 }
                 _ => part.to_owned(),

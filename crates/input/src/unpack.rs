@@ -7,10 +7,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use ogham_types::{Error, Result};
+use ogham_types::{Error, ErrorKind, Result};
 
 use crate::Input;
 use crate::sources::{Content, Resuming};
+
+const ZIP_MARK: &[u8] = b"PK\x03\x04";
+const TAR_MARK_AT: usize = 257;
 
 pub(crate) type Reader = Box<dyn Read + Send>;
 
@@ -65,8 +68,25 @@ impl io::Seek for SharedFile {
 
 fn peeked(mut reader: Reader, is_compressed: bool) -> io::Result<Opened> {
     let mut start = Vec::new();
-    reader.by_ref().take(16).read_to_end(&mut start)?;
+    reader.by_ref().take(TAR_MARK_AT as u64 + 8).read_to_end(&mut start)?;
     Ok(Opened { reader: Box::new(Cursor::new(start.clone()).chain(reader)), start, is_compressed })
+}
+
+fn decoder_for(start: &[u8]) -> Option<fn(Reader) -> io::Result<Reader>> {
+    Some(match start {
+        [0x1f, 0x8b, ..] => |raw| Ok(Box::new(flate2::read::MultiGzDecoder::new(raw))),
+        [b'B', b'Z', b'h', b'1'..=b'9', 0x31 | 0x17, 0x41 | 0x72, 0x59 | 0x45, 0x26 | 0x38, ..] => {
+            |raw| Ok(Box::new(bzip2::read::MultiBzDecoder::new(raw)))
+        }
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => |raw| Ok(Box::new(liblzma::read::XzDecoder::new_multi_decoder(raw))),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+            |raw| Ok(Box::new(zstd::Decoder::new(raw)?))
+        }
+        [0xff, 6, 0, 0, b's', b'N', b'a', b'P', b'p', b'Y', ..] => {
+            |raw| Ok(Box::new(snap::read::FrameDecoder::new(raw)))
+        }
+        _ => return None,
+    })
 }
 
 impl Input {
@@ -76,34 +96,50 @@ impl Input {
                 Content::File(path) => Box::new(File::open(path)?),
                 Content::Scratch(file) => Box::new(SharedFile::new(file.clone())?),
                 Content::Memory(bytes) => Box::new(Cursor::new(bytes.clone())),
-                Content::Remote(remote) => Box::new(Resuming::new(remote.clone())),
+                Content::Remote(remote, cancel) => Box::new(Resuming::new(remote.clone(), cancel.clone())),
                 Content::Rows(_) => Box::new(io::empty()),
             };
             let raw = peeked(reader, false)?;
-            let decoder: Reader = match raw.start[..] {
-                [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(raw.reader)),
-                [b'B', b'Z', b'h', b'1'..=b'9', 0x31 | 0x17, 0x41 | 0x72, 0x59 | 0x45, 0x26 | 0x38, ..] => {
-                    Box::new(bzip2::read::MultiBzDecoder::new(raw.reader))
-                }
-                [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-                    Box::new(liblzma::read::XzDecoder::new_multi_decoder(raw.reader))
-                }
-                [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-                    Box::new(zstd::Decoder::new(raw.reader)?)
-                }
-                [0xff, 6, 0, 0, b's', b'N', b'a', b'P', b'p', b'Y', ..] => {
-                    Box::new(snap::read::FrameDecoder::new(raw.reader))
-                }
-                _ => return Ok(raw),
-            };
-            peeked(decoder, true)
+            match decoder_for(&raw.start) {
+                Some(decoder) => peeked(decoder(raw.reader)?, true),
+                None => Ok(raw),
+            }
         };
-        open().map_err(unreadable)
+        let opened = open().map_err(unreadable)?;
+        let packing = match opened.start[..] {
+            _ if decoder_for(&opened.start).is_some() => "compressing twice",
+            _ if opened
+                .start
+                .get(TAR_MARK_AT..)
+                .is_some_and(|mark| [&b"ustar\x0000"[..], b"ustar  \0"].contains(&mark)) =>
+            {
+                "a tar archive"
+            }
+            [0x04, 0x22, 0x4d, 0x18, ..] => "LZ4",
+            [b'7', b'z', 0xbc, 0xaf, ..] => "a 7z archive",
+            _ => return Ok(opened),
+        };
+        Err(Error::invalid(format!("{packing} is not implemented; unpack it first")))
+    }
+
+    /// Whether bytes that start so would be unpacked to be read.
+    pub fn is_packed(start: &[u8]) -> bool {
+        decoder_for(start).is_some() || start.starts_with(ZIP_MARK)
+    }
+
+    /// Its bytes, for a reader that takes no archive.
+    pub fn decompressed(&self) -> Result<impl Read + use<>> {
+        Ok(self.open_one()?.reader)
+    }
+
+    fn open_one(&self) -> Result<Opened> {
+        let opened = Some(self.open()?).filter(|opened| !opened.is_archive());
+        opened.ok_or_else(|| Error::invalid("a zip archive is not implemented here; use gzip"))
     }
 
     /// Its text, as UTF-8.
     pub fn text(&self) -> Result<impl Read + use<>> {
-        Ok(self.open()?.into_text())
+        Ok(self.open_one()?.into_text())
     }
 
     /// For a format that is read out of order. What is not a plain file is copied into `scratch`.
@@ -146,7 +182,7 @@ impl Input {
 
 impl Opened {
     pub fn is_archive(&self) -> bool {
-        self.start.starts_with(b"PK\x03\x04")
+        self.start.starts_with(ZIP_MARK)
     }
 
     /// The `type` of its format, if that is a binary one with a mark of its own.
@@ -175,5 +211,8 @@ fn copied(reader: &mut dyn Read, scratch: &Path) -> Result<File> {
 }
 
 pub(crate) fn unreadable(error: io::Error) -> Error {
-    Error::invalid(format!("it cannot be read to its end: {error}"))
+    match error.get_ref().and_then(|cause| cause.downcast_ref::<Error>()) {
+        Some(cause) if matches!(cause.kind, ErrorKind::Cancelled | ErrorKind::Timeout) => cause.clone(),
+        _ => Error::invalid(format!("it cannot be read to its end: {error}")),
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ogham_types::{Error, ErrorKind, Result, quoted};
 use parking_lot::Mutex;
@@ -14,24 +14,28 @@ const LIFETIME: Duration = Duration::from_secs(3600);
 const MAX_UPLOADS: usize = 500;
 
 #[derive(Clone, Default)]
-pub struct Uploads(Arc<Mutex<HashMap<String, (Input, Instant)>>>);
+pub struct Uploads(Arc<Mutex<HashMap<String, Input>>>);
 
 impl Uploads {
     pub fn add(&self, id: String, input: Input) -> Result<()> {
         let mut uploads = self.0.lock();
-        uploads.retain(|_, (_, sent)| sent.elapsed() < LIFETIME);
         if uploads.len() >= MAX_UPLOADS {
             return Err(Error::new(
                 ErrorKind::Limit,
                 format!("{MAX_UPLOADS} uploads are waiting; send fewer files at once, or put them in one zip archive"),
             ));
         }
-        uploads.insert(id, (input, Instant::now()));
+        uploads.insert(id.clone(), input);
+        let this = self.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(LIFETIME).await;
+            this.remove(&id);
+        });
         Ok(())
     }
 
     pub(crate) fn get(&self, id: &str) -> Result<Input> {
-        let input = self.0.lock().get(id).map(|(input, _)| input.clone());
+        let input = self.0.lock().get(id).cloned();
         input.ok_or_else(|| Error::invalid(format!("there is no upload {}; send the file again", quoted(id))))
     }
 

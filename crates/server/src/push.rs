@@ -10,10 +10,9 @@ use axum::http::{HeaderMap, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
-use flate2::read::MultiGzDecoder;
 use futures::TryStreamExt;
 use ogham_ingest::{Push, Pushed};
-use ogham_input::Format;
+use ogham_input::{Format, Input};
 use ogham_types::{Budget, Claim, Error, ErrorKind, Result, quoted};
 use serde_json::json;
 
@@ -102,7 +101,7 @@ async fn receive(
         }
     }
     refusal.map_or(Ok(()), Err)?;
-    if intake.bytes.starts_with(b"\x1f\x8b") {
+    if Input::is_packed(&intake.bytes) {
         intake = tokio::task::spawn_blocking(|| intake.unzipped()).await.map_err(|_| ApiError::bug().0)??;
     }
     let parameter = |names: &[&str]| names.iter().find_map(|name| parameters.get(*name)).cloned();
@@ -142,15 +141,13 @@ impl Intake {
     }
 
     fn unzipped(mut self) -> Result<Self> {
-        let zipped = std::mem::take(&mut self.bytes);
-        let (mut decoder, mut part) = (MultiGzDecoder::new(&zipped[..]), vec![0; 1 << 16]);
+        let zipped = Input::in_memory("", std::mem::take(&mut self.bytes).into());
+        let (mut decoder, mut part) = (zipped.decompressed()?, vec![0; 1 << 16]);
         loop {
             match decoder
                 .read(&mut part)
                 .map_err(|error| Error::invalid(format!("the body cannot be unzipped: {error}")))?
             {
-                // Unzipping it again would escape the limit.
-                0 if self.bytes.starts_with(b"\x1f\x8b") => return Err(Error::invalid("the body is zipped twice")),
                 0 => return Ok(self),
                 count => self.add(&part[..count])?,
             }

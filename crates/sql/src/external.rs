@@ -160,9 +160,24 @@ impl Binder<'_> {
                 _ => return Err(misused()),
             };
             let FunctionArgExpr::Expr(value) = value else { return Err(misused()) };
+            if !is_plain(value) {
+                return Err(misused());
+            }
             Ok((name, self.expr(value, &mut Scope::default())?.as_literal().cloned().ok_or_else(misused)?))
         };
         list.args.iter().enumerate().map(argument).collect()
+    }
+}
+
+/// Only in such an argument can a secret be found and masked.
+fn is_plain(argument: &ast::Expr) -> bool {
+    use ast::Value::*;
+    match argument {
+        ast::Expr::Value(value) => {
+            matches!(value.value, SingleQuotedString(_) | Number(..) | Boolean(_) | Placeholder(_))
+        }
+        ast::Expr::Array(array) => array.elem.iter().all(is_plain),
+        _ => false,
     }
 }
 

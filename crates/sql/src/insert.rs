@@ -62,6 +62,9 @@ pub(crate) fn parse<'a>(
         let mut parser = parser(clause);
         let keys = parser
             .parse_comma_separated(|parser| parser.parse_expr().inspect(|_| _ = parser.parse_keyword(Keyword::ASC)))?;
+        if parser.parse_keyword(Keyword::DESC) {
+            return Err(mistake("CLUSTERED BY sorts upward only; leave out DESC"));
+        }
         parser.expect_token(&Token::EOF).map(|_| keys)
     });
     let partitioned_by = take_clause(&mut tokens, Keyword::PARTITIONED);

@@ -35,6 +35,8 @@ fn a_spec_is_ingested_queried_and_inspected_from_the_command_line() {
     let script = "SET sqlTimeZone = '+01:00'; SELECT EXTRACT(HOUR FROM MILLIS_TO_TIMESTAMP(0)) AS h";
     assert_eq!(printed(client(&["sql", "--format", "csv", "-e", script])), "h\n1\n");
     assert!(!client(&["sql", "-e", "SELECT nothing"]).status.success());
+    let insert = "INSERT INTO shops SELECT DISTINCT shop FROM orders WHERE FALSE PARTITIONED BY ALL";
+    assert_mentions(&printed(client(&["sql", "-e", insert])), &["0 stored"]);
 
     let file = server.segment_files().pop().unwrap();
     assert_mentions(

@@ -92,7 +92,7 @@ fn json_reads_the_same_as_lines_spread_out_or_an_array() {
 fn an_ambiguous_or_broken_file_is_refused_with_its_cause() {
     let server = Server::start(&[]);
     let whole = gzip(b"ts,k,n\n2024-05-01,a,1\n");
-    let cases: [(&[u8], &[&str]); 11] = [
+    let cases: [(&[u8], &[&str]); 13] = [
         (b"ts,k,n\n01/02/2024,a,1\n", &["line 2", "column [ts]", "[01/02/2024]", "M/d/yyyy"]),
         (b"ts,k,n\n1700000000,a,1\n", &["line 2", "[1700000000]", "posix", "millis"]),
         (b"ts,k,n\n2024-05-01,a,\"0,65\"\n", &["line 2", "column [n]", "decimal comma"]),
@@ -103,6 +103,8 @@ fn an_ambiguous_or_broken_file_is_refused_with_its_cause() {
         (b"time,k,n\n2024-05-01,a,1\n", &["no time column [ts]", "[time, k, n]"]),
         (b"ts,k,k\n2024-05-01,a,b\n", &["column [k] twice"]),
         (&whole[..whole.len() - 6], &["cannot be read to its end"]),
+        (&gzip(&[&[0; 257][..], b"ustar  \0..."].concat()), &["a tar archive is not implemented"]),
+        (b"\x04\x22\x4d\x18....", &["LZ4 is not implemented"]),
         (b"\x28\xb5\x2f\xfd....", &["cannot be read to its end", "frame"]),
     ];
     for (bytes, parts) in cases {

@@ -114,8 +114,16 @@ fn an_http_supervisor_shapes_pushes_and_rolls_them_up() {
 #[test]
 fn a_body_past_the_limit_is_refused_and_full_memory_asks_for_a_retry() {
     let server = Server::start(&["--memory-limit", "100MiB"]);
-    let reply = server.send("POST", "/v1/post/t", &[], &gzipped(&vec![b' '; 50 << 20]));
-    assert_mentions(&reply.text, &["the body is over 640 KiB"]);
+    let blanks = vec![b' '; 50 << 20];
+    let by_zstd = zstd::encode_all(&blanks[..], 1).unwrap();
+    for (body, refusal) in [
+        (gzipped(&blanks), "the body is over 640 KiB"),
+        (gzipped(&by_zstd), "compressing twice"),
+        (by_zstd, "the body is over 640 KiB"),
+        (gzipped(b"PK\x03\x04"), "zip archive"),
+    ] {
+        assert_mentions(&server.send("POST", "/v1/post/t", &[], &body).text, &[refusal]);
+    }
 
     let hold = |_| {
         let mut socket = std::net::TcpStream::connect(server.url.trim_start_matches("http://")).unwrap();

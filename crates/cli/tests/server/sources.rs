@@ -124,9 +124,11 @@ fn breaking_server(body: Vec<u8>, version: fn(usize) -> usize) -> String {
             };
             write!(
                 socket,
-                "HTTP/1.1 {status} X\r\nETag: {}\r\nContent-Length: {}\r\n\r\n",
+                "HTTP/1.1 {status} X\r\nETag: {}\r\nContent-Length: {}\r\nContent-Range: bytes {start}-{}/{}\r\n\r\n",
                 version(number),
-                body.len() - start
+                body.len() - start,
+                body.len() - 1,
+                body.len()
             )
             .unwrap();
             drop(socket.write_all(&body[start..body.len().min(start + body.len() / 3)]));
@@ -189,4 +191,90 @@ fn tasks_are_listed_by_their_state() {
         server.post("/druid/indexer/v1/taskStatus", &json!([id, "other"])).ok()[id.as_str().unwrap()]["status"],
         "SUCCESS"
     );
+}
+
+/// Gives these replies in turn, the last for ever. With none, it stays silent.
+fn scripted_server(replies: Vec<String>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (url, mut held) = (format!("http://{}/rows?sig=hush", listener.local_addr().unwrap()), Vec::new());
+    std::thread::spawn(move || {
+        for (number, mut socket) in listener.incoming().flatten().enumerate() {
+            BufReader::new(&socket).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).for_each(drop);
+            match replies.get(number).or(replies.last()) {
+                Some(reply) => drop(socket.write_all(reply.as_bytes())),
+                None => held.push(socket),
+            }
+        }
+    });
+    url
+}
+
+#[test]
+fn a_download_gives_each_byte_once_or_fails() {
+    let (server, rows) = (Server::start(&[]), "1\n2\n3\n4\n");
+    let reply = |head: &str, body: &str| format!("HTTP/1.1 {head}\r\nETag: a\r\nConnection: close\r\n\r\n{body}");
+    let part = |start: usize, end: usize| {
+        reply(&format!("206 Part\r\nContent-Range: bytes {start}-{}/8", end - 1), &rows[start..end])
+    };
+    let total = |url: String, timeout: u32| {
+        let sql = format!("SELECT SUM(n) FROM TABLE(HTTP(uris => ARRAY['{url}'], format => 'csv')) (n BIGINT)");
+        server.query(&sql, json!({"timeout": timeout}))
+    };
+    let after_half = |rest: &[String]| {
+        total(scripted_server([&[reply("200 OK\r\nContent-Length: 8", &rows[..4])], rest].concat()), 0)
+    };
+    for rest in [&[part(4, 6), part(6, 8)][..], &[part(0, 8)], &[reply("200 OK", &rows[..2]), reply("200 OK", rows)]] {
+        assert_eq!(after_half(rest).ok().as_array().unwrap().last(), Some(&json!([10])));
+    }
+    assert_mentions(&after_half(&[part(6, 8)]).message(), &["not asked for"]);
+    assert_mentions(&total(scripted_server(vec![reply("202 Accepted", "")]), 0).message(), &["202"]);
+    assert_eq!(total(scripted_server(Vec::new()), 50).status, 504);
+}
+
+#[test]
+fn a_login_in_the_wrong_place_is_refused_or_masked_and_never_shown() {
+    let server = Server::start(&[]);
+    let url = scripted_server(vec!["HTTP/1.1 403 No\r\nContent-Length: 0\r\n\r\n".into()]);
+    let s3 = |uri: &str, endpoint: &str, id: &str| {
+        let login = json!({"accessKeyId": id, "secretAccessKey": "hush"});
+        json!({"type": "s3", "uris": [uri], "endpointConfig": {"url": endpoint}, "properties": login})
+    };
+    let endpoint = url.split("/rows").next().unwrap();
+    for source in [
+        s3("s3://a:hush@b/k", endpoint, "a"),
+        s3("s3://b/k", &endpoint.replace("//", "//a:hush@"), "a"),
+        s3("s3://b/k", endpoint, "hush\n"),
+    ] {
+        let reply = server.post("/druid/indexer/v1/task", &task("t", "", json!({"ioConfig": {"inputSource": source}})));
+        assert!(reply.status == 400 && !reply.text.contains("hush"), "{}", reply.text);
+    }
+    let path = server.submit(&task("t", "", json!({"ioConfig": {"inputSource": {"type": "http", "uris": [url]}}})));
+    assert!(!server.get(&path).text.contains("hush") && !server.wait_for(&path).unwrap_err().contains("hush"));
+    let sql = format!(
+        "SELECT * FROM TABLE(HTTP(uris => ARRAY['{url}'], password => 'hu' || 'sh', format => 'csv')) (n BIGINT)"
+    );
+    assert_mentions(&server.query(&sql, json!({})).message(), &["literals or parameters"]);
+}
+
+#[test]
+fn reindexing_merges_sketches_and_last_values() {
+    let server = Server::start(&[]);
+    let spec = |name: &str, source: Json, time: &str, field: &dyn Fn(&str) -> String| {
+        let metric = |kind| json!({"type": kind, "name": kind, "fieldName": field(kind)});
+        let schema = json!({
+            "timestampSpec": {"column": time},
+            "dimensionsSpec": {"dimensions": ["k"]},
+            "metricsSpec": (["thetaSketch", "hyperUnique", "stringLast", "longFirst"].map(metric)),
+            "granularitySpec": {"rollup": true, "queryGranularity": if name == "t" { "hour" } else { "day" }},
+        });
+        server.load(&task(name, "", json!({"dataSchema": schema, "ioConfig": {"inputSource": source}})))
+    };
+    let rows = lines((1..=3).map(|n| json!({"ts": format!("2024-01-01T0{}:0{n}", n / 2), "k": "a", "n": n})));
+    spec("t", json!({"type": "inline", "data": rows}), "ts", &|_| "n".into()).unwrap();
+    let stored = json!({"type": "druid", "dataSource": "t", "interval": "2024/2025"});
+    spec("u", stored.clone(), "__time", &|kind| kind.to_owned()).unwrap();
+    let sql = "SELECT COUNT(*), APPROX_COUNT_DISTINCT_DS_THETA(thetaSketch), APPROX_COUNT_DISTINCT_BUILTIN(hyperUnique), \
+               LATEST(stringLast), EARLIEST(longFirst) FROM u";
+    assert_eq!(server.sql(sql), json!([[1, 3, 3, "3", 1]]));
+    assert_mentions(&spec("v", stored, "__time", &|_| "thetaSketch".into()).unwrap_err(), &["cannot merge"]);
 }

@@ -58,8 +58,33 @@ fn what_cannot_be_told_stops_the_load_and_names_the_flag() {
 #[test]
 fn rows_without_times_are_appended_at_a_fixed_one_and_a_dry_run_loads_nothing() {
     let (server, bytes) = (Server::start(&[]), b"code;n\nIE;1\n;\nFR;2\n");
-    assert_mentions(&ingest(&server, bytes, &[]).0, &["1970-01-01", "2 stored"]);
+    let printed = ingest(&server, bytes, &[]).0;
+    assert_mentions(&printed, &["1970-01-01", "2 stored"]);
+    assert!(!printed.contains("warning"), "{printed}");
     assert_mentions(&ingest(&server, bytes, &["--dry-run"]).0, &["\"delimiter\": \";\""]);
     assert!(ingest(&server, bytes, &[]).1);
     assert_eq!(server.sql("SELECT MAX(__time), SUM(n) FROM sales"), json!([["1970-01-01T00:00:00.000Z", 6]]));
+}
+
+#[test]
+fn no_row_or_value_is_lost_or_changed_by_a_guess() {
+    let server = Server::start(&[]);
+    let (day, never) = ("2024-04-03T00:00:00.000Z", "1970-01-01T00:00:00.000Z");
+    assert_eq!(loaded(&server, b"id,sold\n1,03/04/2024\n", &["--time-format", "d/M/yyyy"]), json!([[day, 1]]));
+    assert_eq!(loaded(&server, b",n\n2024-04-03,1\n2024-04-03,2\n", &[]), json!([[day, 1], [day, 2]]));
+    assert_eq!(loaded(&server, b",time,n,\nIE,2024-04-03,1,\n", &[]), json!([[day, "IE", 1]]));
+    assert_eq!(
+        loaded(&server, b"k;v\na;1.234\nb;0.125\nc;2.500,75\n", &[]),
+        json!([[never, "a", 1234.0], [never, "b", 0.125], [never, "c", 2500.75]])
+    );
+    server.write("other.csv", "k;v\na;1\n");
+    let other = server.folder.path().join("other.csv");
+    for (bytes, flags, cause) in [
+        (&b"name\nA\nB\nSmith, Jo\nC\n"[..], vec![], "line 4"),
+        (b"k,v\n", vec!["--replace"], "no rows"),
+        (b"k,v\na,1\n", vec![other.to_str().unwrap()], "one at a time"),
+    ] {
+        assert_mentions(&ingest(&server, bytes, &flags).0, &[cause]);
+    }
+    assert_eq!(server.sql("SELECT COUNT(*) FROM sales"), json!([[3]]));
 }

@@ -95,7 +95,10 @@ impl Location {
 }
 
 pub(super) fn glob(pattern: &str) -> Result<GlobMatcher> {
-    let glob = GlobBuilder::new(pattern).literal_separator(true).build();
+    // In Java `**` crosses folders even within a name, as in `**.json`.
+    let parts =
+        pattern.split('/').map(|part| if part == "**" { part.into() } else { part.replace("**", "{*,*/**/*}") });
+    let glob = GlobBuilder::new(&Vec::from_iter(parts).join("/")).literal_separator(true).build();
     glob.map(|glob| glob.compile_matcher()).map_err(|error| Error::invalid(error.to_string()))
 }
 
@@ -119,4 +122,17 @@ fn hadoop_location(path: &str) -> Result<Location> {
         None if Path::new(path).is_dir() => Location::Search { folder: path.into(), pattern: glob("[!_.]*")? },
         None => Location::File(path.into()),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn two_stars_cross_folders_and_one_does_not() {
+        let paths = ["a.json", "logs/a.json", "logs/2024/a.json", "logs/a.csv"];
+        let matches = |pattern| paths.map(|path| u8::from(super::glob(pattern).unwrap().is_match(path)));
+        assert_eq!(
+            ["**.json", "**/*.json", "logs/**.json", "*.json", "logs/**"].map(matches),
+            [[1, 1, 1, 0], [1, 1, 1, 0], [0, 1, 1, 0], [1, 0, 0, 0], [0, 1, 1, 1]]
+        );
+    }
 }

@@ -10,9 +10,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ogham_types::Result;
 use ogham_types::json::Node;
 use ogham_types::time::{Interval, Zone};
+use ogham_types::{Cancel, Result};
 use serde_json::Value as Json;
 
 pub(crate) use self::http::Download;
@@ -54,7 +54,7 @@ pub(crate) enum Content {
     /// A file with no name, which goes when its last user does.
     Scratch(Arc<File>),
     Memory(Bytes),
-    Remote(Arc<dyn Remote>),
+    Remote(Arc<dyn Remote>, Cancel),
     Rows(Arc<dyn Part>),
 }
 
@@ -66,6 +66,14 @@ impl Input {
 
     pub fn in_scratch_file(name: &str, file: File) -> Self {
         Self { name: name.into(), content: Content::Scratch(file.into()) }
+    }
+
+    /// Has a wait for another machine end with `cancel`.
+    pub fn until(mut self, cancel: &Cancel) -> Self {
+        if let Content::Remote(_, own) = &mut self.content {
+            *own = cancel.clone();
+        }
+        self
     }
 
     pub fn of_rows(name: &str, rows: Arc<dyn Part>) -> Self {

@@ -14,10 +14,11 @@ use object_store::client::{HttpClient, HttpConnector};
 use object_store::path::Path;
 use object_store::{ClientOptions, GetOptions, GetRange, ObjectStore, RetryConfig};
 use ogham_types::json::Node;
-use ogham_types::{Error, ErrorKind, Result, quoted};
+use ogham_types::{Error, Result, quoted};
 use tokio::runtime::Handle;
 
 use super::local::glob;
+use super::remote::{Version, passing};
 use super::{Content, Remote};
 use crate::{FetchPolicy, Input, secret};
 
@@ -57,11 +58,23 @@ impl HttpConnector for WithoutRedirects {
     }
 }
 
+/// Errors do not quote the address, which may hold a login.
 fn place(uri: &str) -> Result<(String, String)> {
-    let rest =
-        uri.strip_prefix("s3://").ok_or_else(|| Error::invalid(format!("{} must start with s3://", quoted(uri))))?;
-    let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
-    Ok((bucket.into(), key.into()))
+    let rest = uri.strip_prefix("s3://").ok_or_else(|| Error::invalid("it must start with s3://"))?;
+    let (name, key) = rest.split_once('/').unwrap_or((rest, ""));
+    Ok((bucket(name)?, key.into()))
+}
+
+fn bucket(name: &str) -> Result<String> {
+    match !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte)) {
+        true => Ok(name.into()),
+        false => Err(Error::invalid("a bucket's name has only letters, digits and -._; a login goes in [properties]")),
+    }
+}
+
+fn credential(node: &Node) -> Result<String> {
+    let text = Some(secret(node)?).filter(|text| !text.contains(char::is_control));
+    text.ok_or_else(|| node.error("it has a line end or another control character; remove that"))
 }
 
 fn failed(error: impl std::fmt::Display) -> Error {
@@ -82,12 +95,16 @@ impl S3 {
         let has_own_login = url.is_some() || login.get("accessKeyId").is_some();
         let mut builder =
             if has_own_login { AmazonS3Builder::new().with_skip_signature(true) } else { AmazonS3Builder::from_env() };
-        if let Some(id) = login.optional("accessKeyId", secret)? {
-            let key = secret(&login.require("secretAccessKey")?)?;
+        if let Some(id) = login.optional("accessKeyId", credential)? {
+            let key = credential(&login.require("secretAccessKey")?)?;
             builder = builder.with_skip_signature(false).with_access_key_id(id).with_secret_access_key(key);
-            builder = login.optional("sessionToken", secret)?.into_iter().fold(builder, AmazonS3Builder::with_token);
+            builder =
+                login.optional("sessionToken", credential)?.into_iter().fold(builder, AmazonS3Builder::with_token);
         }
         if let Some(url) = url {
+            if url.contains(|letter: char| letter == '@' || !letter.is_ascii_graphic()) {
+                return Err(endpoint.error("[url] may hold no spaces and no login, which goes in [properties]"));
+            }
             let scheme = client.optional("protocol", Node::str)?.unwrap_or("https");
             let url = if url.contains("://") { url.to_owned() } else { format!("{}://{url}", scheme.to_lowercase()) };
             policy.check_url(&url).map_err(|error| endpoint.locate(error))?;
@@ -100,11 +117,12 @@ impl S3 {
             return Err(endpoint.error(format_args!("{} is not the name of a region", quoted(region))));
         }
         let retries = RetryConfig { max_retries: 3, ..RetryConfig::default() };
+        let region = region.map(str::to_owned).or_else(|| std::env::var("AWS_REGION").ok());
         let builder = region.into_iter().fold(builder, AmazonS3Builder::with_region);
 
         let mut objects = node.list("uris", |uri| uri.parsed(place))?;
         objects.extend(node.list("objects", |object| {
-            Ok((object.required_str("bucket")?.into(), object.required_str("path")?.into()))
+            Ok((object.require("bucket")?.parsed(bucket)?, object.required_str("path")?.into()))
         })?);
         let prefixes = node.list("prefixes", |uri| uri.parsed(place))?;
         if objects.is_empty() == prefixes.is_empty() {
@@ -151,24 +169,23 @@ impl S3 {
         }
         let input = |(bucket, key): (&String, Path)| Input {
             name: format!("s3://{bucket}/{key}").into(),
-            content: Content::Remote(Arc::new(Object {
-                store: stores[bucket].clone(),
-                key,
-                runtime: self.runtime.clone(),
-            })),
+            content: Content::Remote(
+                Arc::new(Object { store: stores[bucket].clone(), key, runtime: self.runtime.clone() }),
+                Default::default(),
+            ),
         };
         Ok(found.into_iter().map(input).collect())
     }
 }
 
 impl Remote for Object {
-    fn open(&self, offset: u64) -> Result<(Box<dyn Read + Send>, Option<String>)> {
+    fn open(&self, offset: u64) -> Result<(Box<dyn Read + Send>, Version)> {
         let options = GetOptions { range: (offset > 0).then_some(GetRange::Offset(offset)), ..GetOptions::default() };
         let object = self.runtime.block_on(self.store.get_opts(&self.key, options)).map_err(|error| match error {
-            object_store::Error::Generic { .. } if offset > 0 => Error::new(ErrorKind::Busy, error.to_string()),
+            object_store::Error::Generic { .. } if offset > 0 => passing(error),
             _ => failed(error),
         })?;
-        let version = object.meta.e_tag.clone();
+        let version = Version { tag: object.meta.e_tag.clone(), size_bytes: Some(object.meta.size) };
         Ok((
             Box::new(Body { chunks: object.into_stream(), chunk: Bytes::new(), runtime: self.runtime.clone() }),
             version,
