@@ -14,6 +14,8 @@ use crate::timestamp::TimestampSpec;
 const TIME_NAMES: [&str; 7] = [TIME_COLUMN, "timestamp", "time", "datetime", "ts", "date", "day"];
 /// The years 1973 to 2199, within which a count of seconds is no count of milliseconds.
 const PLAUSIBLE_EPOCH: std::ops::Range<i64> = 100_000_000_000..7_258_118_400_000;
+/// The years 1970 to 2099, as spreadsheets count days.
+const PLAUSIBLE_SERIAL: std::ops::Range<f64> = 25_569.0..73_051.0;
 const EPOCHS: [&str; 4] = ["posix", "millis", "micro", "nano"];
 
 struct Field {
@@ -187,6 +189,14 @@ impl Reading {
         // A spreadsheet saves empty columns too.
         let is_unnamed = |name: &str| name.strip_prefix("column_").is_some_and(|number| number.parse::<u32>().is_ok());
         fields.retain(|field| field.ty != Type::Null || !is_unnamed(&field.name));
+        if format["type"] == "csv" {
+            for position in 0..fields.len() {
+                let trimmed = fields[position].name.trim().to_owned();
+                if !trimmed.is_empty() && fields.iter().filter(|field| field.name.trim() == trimmed).count() == 1 {
+                    fields[position].name = trimmed;
+                }
+            }
+        }
         let mut notes = splits.warnings;
         let title_lines = format["skipHeaderRows"].as_u64().filter(|&lines| lines > 0);
         notes.extend(
@@ -217,9 +227,16 @@ fn time_field<'a>(fields: &'a [Field], options: &Options) -> Result<Option<&'a F
     let has_times = |field: &&Field| field.formats.as_ref().is_some_and(|formats| !formats.is_empty());
     let best = fields.iter().filter(has_times).min_by_key(|field| (field.has_nulls, name_rank(&field.name)));
     // A column that is named for the time but cannot be read is a fault, and not a table without times.
-    Ok(best.or_else(|| {
-        fields.iter().find(|field| field.ty == Type::String && name_rank(&field.name) < TIME_NAMES.len() - 1)
-    }))
+    let named = || fields.iter().filter(|field| name_rank(&field.name) < TIME_NAMES.len() - 1);
+    let is_serial = |field: &&Field| field.example.trim().parse().is_ok_and(|days| PLAUSIBLE_SERIAL.contains(&days));
+    if let Some(field) = named().find(is_serial).filter(|_| best.is_none()) {
+        return Err(Error::invalid(format!(
+            "column {} has {}, which may be a spreadsheet's count of days; save it as dates, or rename the column",
+            quoted(&field.name),
+            quoted(&field.example)
+        )));
+    }
+    Ok(best.or_else(|| named().find(|field| field.ty == Type::String)))
 }
 
 fn task(request: &Node, format: &Json, fields: &[Field], time: Option<&Field>, rows: usize) -> Result<Json> {

@@ -146,7 +146,7 @@ fn candidates(text: &str, mut start: usize, format: &Delimited) -> impl Iterator
 
 /// Equal but for letter case and the spaces around.
 fn is_loosely(name: &str, wanted: &str) -> bool {
-    name.trim().to_lowercase() == wanted.to_lowercase()
+    name.trim().to_lowercase() == wanted.trim().to_lowercase()
 }
 
 impl Candidate {

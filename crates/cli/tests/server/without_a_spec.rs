@@ -50,6 +50,7 @@ fn what_cannot_be_told_stops_the_load_and_names_the_flag() {
     assert_mentions(&ingest(&server, ambiguous, &[]).0, &["either way round", "--time-format 'd/M/yyyy'"]);
     assert_mentions(&ingest(&server, latin, &[]).0, &["line 2", "--encoding"]);
     assert_mentions(&ingest(&server, b"time,n\nnoon,1\n", &[]).0, &["[noon]", "--time-format"]);
+    assert_mentions(&ingest(&server, b"date,n\n45413.5,1\n", &[]).0, &["[45413.5]", "count of days"]);
     assert_eq!(server.get("/druid/v2/datasources").ok(), json!([]));
     assert_eq!(loaded(&server, ambiguous, &["--time-format", "M/d/yyyy"]), json!([["2026-03-02T00:00:00.000Z", 1]]));
     assert_eq!(loaded(&server, latin, &["--encoding", "windows-1252"]), json!([["2026-01-01T00:00:00.000Z", "Café"]]));
@@ -71,6 +72,8 @@ fn no_row_or_value_is_lost_or_changed_by_a_guess() {
     let server = Server::start(&[]);
     let (day, never) = ("2024-04-03T00:00:00.000Z", "1970-01-01T00:00:00.000Z");
     assert_eq!(loaded(&server, b"id,sold\n1,03/04/2024\n", &["--time-format", "d/M/yyyy"]), json!([[day, 1]]));
+    loaded(&server, b"time ,n \n2024-04-03,1\n", &[]);
+    assert_eq!(server.sql("SELECT __time, n FROM sales"), json!([[day, 1]]));
     assert_eq!(loaded(&server, b",n\n2024-04-03,1\n2024-04-03,2\n", &[]), json!([[day, 1], [day, 2]]));
     assert_eq!(loaded(&server, b",time,n,\nIE,2024-04-03,1,\n", &[]), json!([[day, "IE", 1]]));
     assert_eq!(
