@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use comfy_table::{CellAlignment, Table, presets};
+use ogham_types::json::text_of;
 use ogham_types::{Error, Result};
 use rustyline::error::ReadlineError;
 use serde_json::{Map, Value as Json, json};
@@ -141,14 +142,14 @@ impl Shell {
             .map(|line| serde_json::from_str::<Vec<Json>>(&line.map_err(cut_short)?).map_err(cut_short));
         let mut header = || {
             Ok::<Vec<String>, Error>(
-                rows.next().ok_or_else(|| cut_short("it has no header"))??.iter().map(text).collect(),
+                rows.next().ok_or_else(|| cut_short("it has no header"))??.iter().map(text_of).collect(),
             )
         };
         let (names, types) = (header()?, header()?);
 
         if self.format == Format::Table {
             let cells = |row: Vec<Json>| {
-                row.iter().map(|value| if value.is_null() { "NULL".into() } else { text(value) }).collect()
+                row.iter().map(|value| if value.is_null() { "NULL".into() } else { text_of(value) }).collect()
             };
             let rows: Vec<Vec<String>> = rows.map(|row| row.map(cells)).collect::<Result<_>>()?;
             let summary =
@@ -179,13 +180,9 @@ impl Shell {
     }
 }
 
-fn text(value: &Json) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
-}
-
 /// Text that a spreadsheet would run as a formula gets an apostrophe in front.
 fn spreadsheet_field(value: &Json, separator: &str) -> String {
-    let mut field = if value.is_null() { String::new() } else { text(value) };
+    let mut field = if value.is_null() { String::new() } else { text_of(value) };
     if field.starts_with(['=', '+', '-', '@', '\t', '\r']) && field.parse::<f64>().is_err() {
         field.insert(0, '\'');
     }

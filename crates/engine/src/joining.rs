@@ -18,11 +18,10 @@ use ogham_types::{Batch, Cancel, Error, ErrorKind, Result};
 
 use crate::lower::Lowering;
 use crate::spill::SpillFile;
-use crate::step::{BATCH_ROWS, Operator, Step, Stream, arrow_types};
+use crate::step::{BATCH_ROWS, Operator, Step, Stream, arrow_types, keyed_bytes};
 
 const PARTS: u64 = 32;
 const MAX_SPILL_DEPTH: u64 = 3;
-const TABLE_BYTES_PER_ROW: usize = 32;
 const NO_ROW: u32 = u32::MAX;
 
 struct Spec {
@@ -148,8 +147,7 @@ impl Joiner {
     async fn start(&mut self, left: Stream, mut right: Stream, depth: u64) -> Result<()> {
         let (spec, mut batches) = (&self.spec, Vec::new());
         while let Some(batch) = right.try_next().await? {
-            // The rows are held once as they came, once end to end, and in part as keys.
-            let bytes = 3 * batch.size_bytes() + TABLE_BYTES_PER_ROW * batch.rows;
+            let bytes = keyed_bytes(&batch);
             batches.push(batch);
             if self.reservation.size() + bytes <= spec.max_bytes && self.reservation.try_grow(bytes).is_ok() {
                 continue;

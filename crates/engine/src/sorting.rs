@@ -15,7 +15,7 @@ use ogham_functions::comparable;
 use ogham_plan::SortKey;
 use ogham_types::{Batch, Error, Result, Type, sorted_order};
 
-use crate::step::{BATCH_ROWS, Operator, Step, Stream, column_of, from_datafusion, to_batch};
+use crate::step::{BATCH_ROWS, Operator, Step, Stream, column_of, from_datafusion, keyed_bytes, to_batch};
 
 /// Keeping the top rows cannot spill, and is slower than sorting when they are many.
 const MAX_TOP_ROWS: usize = 50_000;
@@ -39,8 +39,7 @@ pub(crate) fn sort(
             let (reservation, mut batches, mut rows) =
                 (MemoryConsumer::new("sort").register(task.memory_pool()), Vec::new(), 0);
             while let Some(batch) = input.try_next().await? {
-                // The rows are held once as they came, once end to end, and in part as keys.
-                let bytes = 3 * batch.size_bytes() + 32 * batch.rows;
+                let bytes = keyed_bytes(&batch);
                 rows += batch.rows;
                 batches.push(batch);
                 if rows > max_rows || reservation.size() + bytes > max_bytes || reservation.try_grow(bytes).is_err() {

@@ -165,3 +165,8 @@ pub(crate) fn from_datafusion(error: DataFusionError) -> Error {
         other => Error::internal(other.to_string()),
     }
 }
+
+/// To sort or hash rows, they are held once as they came, once end to end, and in part as keys.
+pub(crate) fn keyed_bytes(batch: &Batch) -> usize {
+    3 * batch.size_bytes() + 32 * batch.rows
+}

@@ -19,7 +19,7 @@ use crate::convert::{Converted, place};
 use crate::ledger::Ledger;
 use crate::partition::Partitioning;
 use crate::piece::{Piece, Table};
-use crate::schema::DataSchema;
+use crate::schema::{DataSchema, check_sorted_by_time};
 use crate::spec::{Mode, Rows, TaskSpec};
 use crate::timestamp::STORABLE;
 
@@ -49,9 +49,7 @@ impl TaskSpec {
         let mut schema = DataSchema::from_json(&Node::root(&json), &Node::root(&json!({})), &mut Vec::new())?;
         schema.intervals = insert.overwrite.as_ref().map(|test| overwritten(test, &schema)).transpose()?;
         context.refuse(&["segmentSortOrder"])?;
-        if context.get("forceSegmentSortByTime").is_some() && !context.flag("forceSegmentSortByTime")? {
-            return Err(context.locate(Error::unsupported("[forceSegmentSortByTime] of false")));
-        }
+        check_sorted_by_time(context)?;
         let columns = insert.relation.columns();
         let rows = context.optional("rowsPerSegment", Node::positive)?.unwrap_or(DEFAULT_ROWS_PER_SEGMENT);
         let dimensions: Vec<String> =

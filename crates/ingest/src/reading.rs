@@ -20,7 +20,7 @@ const BATCH_ROWS: usize = 1 << 13;
 #[derive(Clone)]
 pub struct Reading {
     pub store: Arc<Store>,
-    pub access: Access,
+    pub access: Arc<Access>,
     /// The datasources as they are to be read.
     pub timelines: Timelines,
     pub threads: usize,

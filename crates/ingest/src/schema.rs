@@ -61,6 +61,13 @@ pub(crate) enum ListHandling {
     SortedSet,
 }
 
+pub(crate) fn check_sorted_by_time(settings: &Node) -> Result<()> {
+    if settings.optional("forceSegmentSortByTime", Node::bool)? == Some(false) {
+        return Err(settings.locate(Error::unsupported("[forceSegmentSortByTime] set to false")));
+    }
+    Ok(())
+}
+
 impl DataSchema {
     pub fn from_json(node: &Node, io: &Node, warnings: &mut Vec<String>) -> Result<Self> {
         let keys =
@@ -81,9 +88,7 @@ impl DataSchema {
 
         let keys = "dimensions dimensionExclusions spatialDimensions includeAllDimensions useSchemaDiscovery forceSegmentSortByTime";
         spec.warn_of_unknown_keys(keys, warnings);
-        if spec.optional("forceSegmentSortByTime", Node::bool)? == Some(false) {
-            return Err(spec.locate(Error::unsupported("[forceSegmentSortByTime] set to false")));
-        }
+        check_sorted_by_time(&spec)?;
         let mut dimensions = spec.list("dimensions", |dimension| Dimension::from_json(dimension, warnings))?;
         let mut excluded: HashSet<String> = spec.strings("dimensionExclusions")?.into_iter().collect();
         let [listed, spatial] =

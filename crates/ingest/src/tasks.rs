@@ -28,7 +28,7 @@ const MAX_UNFINISHED_TASKS: usize = 1000;
 
 pub struct Tasks {
     store: Arc<Store>,
-    access: Access,
+    access: Arc<Access>,
     memory_bytes: usize,
     threads: usize,
     slots: Semaphore,
@@ -62,7 +62,7 @@ pub enum Stage {
 impl Tasks {
     pub fn new(store: Arc<Store>, access: Access, memory_bytes: usize, threads: usize) -> Arc<Self> {
         let (slots, memory_bytes) = (Semaphore::new(TASKS_AT_ONCE), memory_bytes / TASKS_AT_ONCE);
-        Arc::new(Self { store, access, memory_bytes, threads, slots, unfinished: Mutex::default() })
+        Arc::new(Self { store, access: access.into(), memory_bytes, threads, slots, unfinished: Mutex::default() })
     }
 
     /// The datasources are as they are now.

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, ToSocketAddrs};
 
-use ogham_types::json::Node;
+use ogham_types::json::{Node, text_of};
 use ogham_types::{Error, ErrorKind, Result, quoted};
 use ureq::http::Uri;
 
@@ -69,7 +69,7 @@ pub fn secret(value: &Node) -> Result<String> {
             variable(&value.require("variable")?)
         }
         Some(_) => value.required_str("password").map(str::to_owned),
-        None => Ok(value.json.as_str().map_or_else(|| value.json.to_string(), str::to_owned)),
+        None => Ok(text_of(value.json)),
     }
 }
 

@@ -102,7 +102,7 @@ async fn receive(
     }
     refusal.map_or(Ok(()), Err)?;
     if Input::is_packed(&intake.bytes) {
-        intake = tokio::task::spawn_blocking(|| intake.unzipped()).await.map_err(|_| ApiError::bug().0)??;
+        intake = crate::blocking(|| intake.unzipped()).await?;
     }
     let parameter = |names: &[&str]| names.iter().find_map(|name| parameters.get(*name)).cloned();
     app.realtime

@@ -166,10 +166,7 @@ async fn answer(app: Arc<App>, language: Language, mut request: Json, is_pretty:
     app.queries.complete_context(&mut request, language == Language::Sql)?;
     let (root, settings) = (Node::root(&request), Node::root(&request).section("context")?);
     let id = settings.get("sqlQueryId").filter(|_| language == Language::Sql).or(settings.get("queryId"));
-    let id = id.map_or_else(
-        || uuid::Uuid::new_v4().to_string(),
-        |id| id.json.as_str().map_or_else(|| id.json.to_string(), str::to_owned),
-    );
+    let id = id.map_or_else(|| uuid::Uuid::new_v4().to_string(), |id| json::text_of(id.json));
     let headers = reply_headers(&id, (language == Language::Sql).then(|| ResultFormat::from_json(&root)).transpose()?)?;
     let job = move |session: &QuerySession, request: &Node, context: &QueryContext, out: &mut Output| match language {
         Language::Native => ogham_native::run(request, &request.section("context")?, context, session, out),

@@ -11,7 +11,7 @@ use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use ogham_catalog::{Task, TaskState};
-use ogham_engine::SavedRows;
+use ogham_engine::{QuerySession, SavedRows};
 use ogham_plan::{Output, QueryContext, Session};
 use ogham_sql::{ResultFormat, SqlRequest};
 use ogham_types::json::{self, Node};
@@ -154,7 +154,7 @@ impl Statement {
     ) -> Result<Body> {
         let (this, mut request) = (self.clone(), json!({"context": self.context}));
         request["context"]["timeout"] = 0.into();
-        let job = move |session: &dyn Session, context: &QueryContext, out: &mut Output| {
+        let job = move |session: &QuerySession, _: &Node, context: &QueryContext, out: &mut Output| {
             let (columns, rows) = this.columns.get().zip(this.rows.get()).expect("it has succeeded");
             let count = rows.pages.len();
             let pages = match page {
@@ -172,10 +172,7 @@ impl Statement {
             });
             format.write(columns, Box::new(batches), session, context, out)
         };
-        let written = execute(app.clone(), request, &self.id, Cancel::default(), move |session, _, context, out| {
-            job(session, context, out)
-        });
-        Ok(written.await?.into())
+        Ok(execute(app.clone(), request, &self.id, Cancel::default(), job).await?.into())
     }
 
     fn describe(&self) -> Value {

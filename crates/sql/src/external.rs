@@ -213,10 +213,7 @@ pub fn masked(text: &str, mask: impl Fn(&Json) -> Json) -> String {
             serde_json::from_str(literal).ok().filter(Json::is_object).unwrap_or_else(|| literal.as_str().into());
         let shown = mask(&json!({name: value}))[name].take();
         if shown != value {
-            text = text.replace(
-                &in_quotes(literal),
-                &in_quotes(&shown.as_str().map_or_else(|| shown.to_string(), str::to_owned)),
-            );
+            text = text.replace(&in_quotes(literal), &in_quotes(&json::text_of(&shown)));
         }
     }
     text

@@ -8,6 +8,11 @@ use serde_json::Value as Json;
 
 use crate::{Error, ErrorKind, Result, Value, did_you_mean, quoted};
 
+/// A string's own text, and any other value as JSON.
+pub fn text_of(json: &Json) -> String {
+    json.as_str().map_or_else(|| json.to_string(), str::to_owned)
+}
+
 /// Parses a request body. Nesting is limited to 128 levels.
 pub fn parse(body: &[u8]) -> Result<Json> {
     serde_json::from_slice(body)

@@ -8,7 +8,7 @@ use apache_avro::schema::{DecimalSchema, Name, RecordField, ResolvedSchema, Sche
 use apache_avro::types::Value;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use ogham_types::json::Node;
+use ogham_types::json::{Node, text_of};
 use ogham_types::time::DAY_MS;
 use ogham_types::{Error, Result};
 
@@ -47,7 +47,7 @@ impl Avro {
         format.refuse(&["extractUnionsByType"])?;
         let decoder = format.require("avroBytesDecoder")?;
         let inline = |schema: Node| {
-            let main = schema.json.as_str().map_or_else(|| schema.json.to_string(), str::to_owned);
+            let main = text_of(schema.json);
             Compiled::of(main).map(Arc::new).map_err(|error| schema.locate(error))
         };
         let schemas = match decoder.required_str("type")? {
